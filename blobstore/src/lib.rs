@@ -1,0 +1,1 @@
+//! Records and chunks, on S3 or in a folder.

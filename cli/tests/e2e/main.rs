@@ -1,0 +1,16 @@
+//! End-to-end tests: real binaries, guests, registries and stores. One test binary, for link time.
+
+mod api;
+mod boot;
+mod commit;
+mod failures;
+mod files;
+mod fleet;
+mod lazy;
+mod lifecycle;
+mod network;
+mod processes;
+mod registries;
+mod roots;
+mod storage;
+mod support;

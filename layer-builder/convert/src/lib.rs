@@ -1,0 +1,1 @@
+//! Turns an OCI layer into EROFS, and layers into merged metadata.

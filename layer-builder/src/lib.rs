@@ -1,0 +1,1 @@
+//! The stateless service that turns OCI images into EROFS blobs.

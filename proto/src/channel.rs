@@ -1,0 +1,16 @@
+//! The virtio-console channel between a supervisor and its guest's agent.
+//!
+//! The agent writes [`GREETING`] once its end is in raw mode, and from then on serves HTTP/2. The
+//! supervisor sends nothing before that, since a terminal would echo and alter it.
+
+/// Names the protocol and its version.
+pub const GREETING: &[u8] = b"lamina-agent/1\n";
+
+/// The name of the port, where the VMM can name one. Elsewhere the channel is `/dev/hvc0`.
+pub const PORT_NAME: &str = "lamina.agent";
+
+/// How much one stream may have in flight, and so what a stalled reader costs.
+pub const STREAM_WINDOW: u32 = 512 * 1024;
+
+/// The largest that HTTP/2 allows, so that stalled streams never hold the others back.
+pub const CONNECTION_WINDOW: u32 = (1 << 31) - 1;

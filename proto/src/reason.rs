@@ -1,0 +1,148 @@
+//! The stable token that every error carries, as a `google.rpc.ErrorInfo`.
+
+use std::{collections::HashMap, error::Error};
+
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+const DOMAIN: &str = "lamina";
+
+macro_rules! reasons {
+    ($($(#[$doc:meta])* $name:ident = $token:literal, $code:ident;)*) => {
+        /// Why a call failed. Each reason has one status code, and neither ever changes.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Reason {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl Reason {
+            /// Every reason.
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+
+            /// The token that clients match on.
+            pub fn token(self) -> &'static str {
+                match self {
+                    $(Self::$name => $token,)*
+                }
+            }
+
+            /// The status code that goes with it.
+            pub fn code(self) -> Code {
+                match self {
+                    $(Self::$name => Code::$code,)*
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    /// A field of the request is missing or malformed.
+    InvalidRequest = "INVALID_REQUEST", InvalidArgument;
+    /// The service's operator does not allow what was asked for.
+    NotAllowed = "NOT_ALLOWED", PermissionDenied;
+    /// The host lacks a program, a device or a privilege that the request needs.
+    HostUnsupported = "HOST_UNSUPPORTED", FailedPrecondition;
+    /// The service is at one of its limits. Try again later.
+    Overloaded = "OVERLOADED", ResourceExhausted;
+    /// A disk is full, in the guest or on the service's machine.
+    NoSpace = "NO_SPACE", ResourceExhausted;
+    /// A stream stopped before its end.
+    UploadIncomplete = "UPLOAD_INCOMPLETE", Aborted;
+    /// Stored data was written by a newer release.
+    FormatTooNew = "FORMAT_TOO_NEW", FailedPrecondition;
+    /// A fault in the service itself.
+    Internal = "INTERNAL", Internal;
+
+    /// No such image, in the store or in the registry.
+    ImageNotFound = "IMAGE_NOT_FOUND", NotFound;
+    /// The image has no manifest for the platform.
+    PlatformNotFound = "PLATFORM_NOT_FOUND", NotFound;
+    /// A manifest, a configuration or a layer is malformed.
+    ImageInvalid = "IMAGE_INVALID", InvalidArgument;
+    /// The image is past a stated limit.
+    ImageTooLarge = "IMAGE_TOO_LARGE", InvalidArgument;
+    /// Bytes do not match the digest that names them.
+    DigestMismatch = "DIGEST_MISMATCH", DataLoss;
+    /// A base layer is no longer where it came from.
+    LayerUnavailable = "LAYER_UNAVAILABLE", FailedPrecondition;
+    /// The registry refused the credentials, or wants some.
+    RegistryDenied = "REGISTRY_DENIED", PermissionDenied;
+    /// The registry cannot be reached, or keeps failing.
+    RegistryUnavailable = "REGISTRY_UNAVAILABLE", Unavailable;
+    /// The builder cannot be reached.
+    BuilderUnavailable = "BUILDER_UNAVAILABLE", Unavailable;
+    /// The store cannot be reached, or keeps failing.
+    StoreUnavailable = "STORE_UNAVAILABLE", Unavailable;
+    /// A record or a chunk in the store is missing or damaged.
+    StoreCorrupt = "STORE_CORRUPT", DataLoss;
+
+    /// No such sandbox.
+    SandboxNotFound = "SANDBOX_NOT_FOUND", NotFound;
+    /// Another sandbox has the name.
+    NameInUse = "NAME_IN_USE", AlreadyExists;
+    /// The request ID was used for a different request.
+    RequestIdReused = "REQUEST_ID_REUSED", AlreadyExists;
+    /// The call needs a running sandbox.
+    SandboxNotRunning = "SANDBOX_NOT_RUNNING", FailedPrecondition;
+    /// The call needs a stopped sandbox.
+    SandboxRunning = "SANDBOX_RUNNING", FailedPrecondition;
+    /// The sandbox's upper cannot be used for this.
+    UpperUnsuitable = "UPPER_UNSUITABLE", FailedPrecondition;
+    /// The VM did not come up. The message ends with its console.
+    BootFailed = "BOOT_FAILED", FailedPrecondition;
+    /// The guest went away during the call, or broke the protocol.
+    GuestFailed = "GUEST_FAILED", Aborted;
+    /// A host port is taken.
+    PortInUse = "PORT_IN_USE", AlreadyExists;
+    /// Nothing listens on the guest's port.
+    ConnectionRefused = "CONNECTION_REFUSED", FailedPrecondition;
+
+    /// No such command in the sandbox.
+    ProcessNotFound = "PROCESS_NOT_FOUND", NotFound;
+    /// The command has ended.
+    ProcessExited = "PROCESS_EXITED", FailedPrecondition;
+    /// The program does not exist in the guest.
+    CommandNotFound = "COMMAND_NOT_FOUND", NotFound;
+    /// The program exists but cannot be run.
+    CommandNotExecutable = "COMMAND_NOT_EXECUTABLE", FailedPrecondition;
+    /// The guest has no such user or group.
+    UserNotFound = "USER_NOT_FOUND", NotFound;
+    /// The guest is out of memory, processes or descriptors.
+    GuestExhausted = "GUEST_EXHAUSTED", ResourceExhausted;
+
+    /// No such file in the guest.
+    FileNotFound = "FILE_NOT_FOUND", NotFound;
+    /// The file is of the wrong type for the call, or is a folder that is not empty.
+    FileConflict = "FILE_CONFLICT", FailedPrecondition;
+    /// The guest refused access, as on a read-only mount.
+    FileDenied = "FILE_DENIED", PermissionDenied;
+}
+
+impl Reason {
+    /// A status with this reason and its code.
+    pub fn status(self, message: impl Into<String>) -> Status {
+        let details = ErrorDetails::with_error_info(self.token(), DOMAIN, HashMap::new());
+        Status::with_error_details(self.code(), message, details)
+    }
+
+    /// A status whose message is `error` followed by each of its causes.
+    pub fn caused_by(self, error: &dyn Error) -> Status {
+        self.status(describe(error))
+    }
+
+    /// The reason that `status` carries. A status made by the transport has none.
+    pub fn of(status: &Status) -> Option<Self> {
+        let info = status.get_details_error_info().filter(|info| info.domain == DOMAIN)?;
+        Self::ALL.iter().copied().find(|reason| reason.token() == info.reason)
+    }
+}
+
+/// `error` followed by each of its causes, leaving out those that it already quotes.
+pub fn describe(error: &dyn Error) -> String {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    causes.map(ToString::to_string).fold(error.to_string(), |text, cause| {
+        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
+    })
+}

@@ -1,0 +1,1 @@
+//! What Lamina's services share.

@@ -1,0 +1,1 @@
+//! A sandbox's network and its egress policy.

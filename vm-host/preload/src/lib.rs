@@ -1,0 +1,1 @@
+//! Maps blobs over a VMM's pmem placeholder.
