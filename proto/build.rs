@@ -25,7 +25,9 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn files_in(folder: &str) -> std::io::Result<Vec<PathBuf>> {
-    let mut files = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    let mut files = fs::read_dir(folder)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<std::io::Result<Vec<_>>>()?;
     files.sort();
     Ok(files)
 }

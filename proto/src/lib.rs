@@ -31,6 +31,8 @@ pub const MAX_DATA_BYTES: usize = 256 * 1024;
 /// Keeps secrets out of any log that prints a request.
 impl fmt::Debug for v1::RegistryCredentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RegistryCredentials").field("registry", &self.registry).finish_non_exhaustive()
+        f.debug_struct("RegistryCredentials")
+            .field("registry", &self.registry)
+            .finish_non_exhaustive()
     }
 }
