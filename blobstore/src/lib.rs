@@ -1,1 +1,48 @@
 //! Records and chunks, on S3 or in a folder.
+//!
+//! A [`Blob`] is a list of chunks, each named by the hash of its plain bytes. Records give blobs
+//! their meaning: a [`RefRecord`] names an [`ImageRecord`], which names the blobs of its layers.
+//! Anyone reads through a [`Store`]. Builders write through a [`Publisher`], which keeps garbage
+//! collection away from what they write and reuse. `docs/store.md` describes the format.
+
+mod backend;
+mod blob;
+mod error;
+mod gc;
+mod id;
+mod key;
+mod lease;
+mod location;
+mod name;
+mod publisher;
+mod record;
+mod scope;
+mod store;
+
+pub use blob::{Blob, BlobWriter, Chunk, ChunkList};
+pub use error::{Error, ErrorKind, ParseError, Result};
+pub use id::{BlobId, ChunkId, Digest};
+pub use location::Location;
+pub use name::ImageName;
+pub use publisher::Publisher;
+pub use record::{ImageLayer, ImageRecord, LayerRecord, RefRecord, Revision, StoredImage};
+pub use scope::{Scope, Tenant};
+pub use store::Store;
+
+/// Makes serde use a type's `Display` and `FromStr`.
+macro_rules! serde_as_text {
+    ($name:ty) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+use serde_as_text;

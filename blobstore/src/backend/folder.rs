@@ -1,0 +1,139 @@
+//! A store in a folder, which any number of processes may share.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind::NotFound, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use rustix::fs::{Advice, fadvise};
+
+use super::{Durability, Object, blocking};
+use crate::{Error, Result, key::Key};
+
+/// Where objects are written before they get their names.
+const STAGING: &str = "staging";
+
+#[derive(Debug)]
+pub(crate) struct Folder {
+    root: PathBuf,
+}
+
+impl Folder {
+    pub fn new(path: &Path) -> Result<Self> {
+        let root = std::path::absolute(path).map_err(|error| Error::io(path.display(), &error))?;
+        Ok(Self { root })
+    }
+
+    pub async fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        key: &Key,
+        work: impl FnOnce(&Self, &Key) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (folder, key) = (Arc::clone(self), key.clone());
+        blocking(move || work(&folder, &key).map_err(|e| Error::io(folder.root.display(), &e)))
+            .await
+    }
+
+    fn path(&self, key: &Key) -> PathBuf {
+        self.root.join(key.as_str())
+    }
+
+    pub fn get(&self, key: &Key) -> io::Result<Option<Bytes>> {
+        Ok(if_found(fs::read(self.path(key)))?.map(Bytes::from))
+    }
+
+    pub fn size(&self, key: &Key) -> io::Result<Option<u64>> {
+        Ok(if_found(fs::metadata(self.path(key)))?.map(|metadata| metadata.len()))
+    }
+
+    pub fn put(&self, key: &Key, parts: &[Bytes], durability: Durability) -> io::Result<()> {
+        let staging = self.root.join(STAGING);
+        let mut builder = tempfile::Builder::new();
+        // The umask decides who else may use the store.
+        builder.permissions(fs::Permissions::from_mode(0o666));
+        let mut file = in_folder(&staging, || builder.tempfile_in(&staging))?;
+        parts.iter().try_for_each(|part| file.write_all(part))?;
+        match durability {
+            Durability::Now => file.as_file().sync_data()?,
+            // Starts the write to disk without waiting for it. Dirty pages stay in memory.
+            Durability::Later => fadvise(&file, 0, None, Advice::DontNeed)?,
+        }
+
+        let path = self.path(key);
+        in_folder(parent(&path), || fs::rename(&file, &path))?;
+        file.disable_cleanup(true);
+        if durability == Durability::Now { sync_folder(parent(&path)) } else { Ok(()) }
+    }
+
+    pub fn sync(&self, keys: &[Key]) -> io::Result<()> {
+        keys.iter().try_for_each(|key| File::open(self.path(key))?.sync_data())?;
+        keys.first().map_or(Ok(()), |key| sync_folder(parent(&self.path(key))))
+    }
+
+    pub fn delete(&self, key: &Key) -> io::Result<()> {
+        let path = self.path(key);
+        if_found(fs::remove_file(&path))?;
+        // Folders go with their last object, down to v1/<scope>/<kind>, which stays.
+        let depth = key.as_str().matches('/').count().saturating_sub(3);
+        for folder in path.ancestors().skip(1).take(depth) {
+            if fs::remove_dir(folder).is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn page(&self, folder: &Key, after: Option<&Key>, limit: usize) -> io::Result<Vec<Object>> {
+        let mut objects = Vec::new();
+        let mut folders = vec![folder.clone()];
+        while let Some(folder) = folders.pop() {
+            for entry in if_found(fs::read_dir(self.path(&folder)))?.into_iter().flatten() {
+                let entry = entry?;
+                let key = folder.join(entry.file_name().display());
+                if entry.file_type()?.is_dir() {
+                    folders.push(key.join('/'));
+                } else if after.is_none_or(|after| key > *after)
+                    && let Some(metadata) = if_found(entry.metadata())?
+                {
+                    objects.push(Object { key, size: metadata.len() });
+                }
+            }
+        }
+        objects.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        objects.truncate(limit);
+        Ok(objects)
+    }
+}
+
+fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    if_found(File::open(folder))?.map_or(Ok(()), |folder| folder.sync_all())
+}
+
+/// Runs `create`, making `folder` if it is missing. A delete may remove it again at any moment.
+fn in_folder<T>(folder: &Path, mut create: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    const ATTEMPTS: usize = 8;
+    for _ in 0..ATTEMPTS {
+        if let Some(created) = if_found(create())? {
+            return Ok(created);
+        }
+        let missing = folder.ancestors().take_while(|folder| !folder.exists()).count();
+        if_found(fs::create_dir_all(folder))?;
+        folder.ancestors().skip(1).take(missing).try_for_each(sync_folder)?;
+    }
+    create()
+}

@@ -1,0 +1,151 @@
+//! A store in an S3 bucket. It needs no conditional writes, so any S3 server will do.
+
+use std::{error::Error as StdError, time::Duration};
+
+use aws_config::{BehaviorVersion, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_sdk_s3::{
+    Client,
+    config::{RequestChecksumCalculation, ResponseChecksumValidation},
+};
+use bytes::Bytes;
+
+use super::Object;
+use crate::{Error, Result, key::Key};
+
+const ATTEMPTS: u32 = 4;
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// For a request that carries no data, up to the head of its answer. The SDK itself gives up on a
+/// body that stops moving.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_PAGE: i32 = 1000;
+
+#[derive(Debug)]
+pub(crate) struct S3 {
+    client: Client,
+    bucket: String,
+    /// Empty, or ends with a slash.
+    prefix: String,
+    /// How errors name the store.
+    description: String,
+}
+
+impl S3 {
+    pub async fn new(bucket: &str, prefix: &str) -> Self {
+        let shared = aws_config::defaults(BehaviorVersion::latest())
+            .retry_config(
+                RetryConfig::standard()
+                    .with_max_attempts(ATTEMPTS)
+                    .with_initial_backoff(FIRST_BACKOFF),
+            )
+            .timeout_config(timeouts(ANSWER_TIMEOUT))
+            .load()
+            .await;
+        let endpoint = std::env::var("AWS_ENDPOINT_URL_S3").ok();
+        let endpoint = endpoint.as_deref().or(shared.endpoint_url());
+        // Chunks carry their own hashes, and several S3 servers reject the SDK's default checksums.
+        let mut config = aws_sdk_s3::config::Builder::from(&shared)
+            .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
+            .response_checksum_validation(ResponseChecksumValidation::WhenRequired)
+            .force_path_style(endpoint.is_some());
+        if shared.region().is_none() {
+            config = config.region(aws_config::Region::from_static("us-east-1"));
+        }
+        let at = endpoint.map(|endpoint| format!(" at {endpoint}")).unwrap_or_default();
+        Self {
+            client: Client::from_conf(config.build()),
+            bucket: bucket.into(),
+            prefix: if prefix.is_empty() { String::new() } else { format!("{prefix}/") },
+            description: format!("s3://{bucket}/{prefix}{at}"),
+        }
+    }
+
+    fn path(&self, key: &Key) -> String {
+        format!("{}{key}", self.prefix)
+    }
+
+    fn failed(&self, error: &dyn StdError) -> Error {
+        let causes = std::iter::successors(Some(error), |&cause| cause.source());
+        let mut causes: Vec<_> = causes.map(ToString::to_string).collect();
+        causes.dedup();
+        Error::unavailable(&self.description, causes.join(": "))
+    }
+
+    pub async fn get(&self, key: &Key) -> Result<Option<Bytes>> {
+        // The SDK's retries end where the body begins.
+        let mut attempts = 1;
+        loop {
+            let request = self.client.get_object().bucket(&self.bucket).key(self.path(key));
+            let body = match request.send().await {
+                Ok(object) => object.body,
+                Err(e) if e.as_service_error().is_some_and(|e| e.is_no_such_key()) => {
+                    return Ok(None);
+                }
+                Err(error) => return Err(self.failed(&error)),
+            };
+            match body.collect().await {
+                Ok(body) => return Ok(Some(body.into_bytes())),
+                Err(error) if attempts == ATTEMPTS => return Err(self.failed(&error)),
+                Err(_) => attempts += 1,
+            }
+        }
+    }
+
+    pub async fn size(&self, key: &Key) -> Result<Option<u64>> {
+        match self.client.head_object().bucket(&self.bucket).key(self.path(key)).send().await {
+            Ok(object) => Ok(Some(length(object.content_length))),
+            Err(error) if error.as_service_error().is_some_and(|e| e.is_not_found()) => Ok(None),
+            Err(error) => Err(self.failed(&error)),
+        }
+    }
+
+    pub async fn put(&self, key: &Key, bytes: Bytes) -> Result<()> {
+        const SMALL: usize = 16 << 10;
+        let timeout = if bytes.len() <= SMALL { ANSWER_TIMEOUT } else { UPLOAD_TIMEOUT };
+        let config = aws_sdk_s3::Config::builder().timeout_config(timeouts(timeout));
+        let request = self.client.put_object().bucket(&self.bucket).key(self.path(key));
+        let sent = request.body(bytes.into()).customize().config_override(config).send().await;
+        sent.map(drop).map_err(|error| self.failed(&error))
+    }
+
+    pub async fn delete(&self, key: &Key) -> Result<()> {
+        let request = self.client.delete_object().bucket(&self.bucket).key(self.path(key));
+        request.send().await.map(drop).map_err(|error| self.failed(&error))
+    }
+
+    pub async fn page(
+        &self,
+        folder: &Key,
+        after: Option<Key>,
+        limit: usize,
+    ) -> Result<Vec<Object>> {
+        let request = self.client.list_objects_v2().bucket(&self.bucket).prefix(self.path(folder));
+        let request = request
+            .set_start_after(after.map(|key| self.path(&key)))
+            .max_keys(i32::try_from(limit).map_or(MAX_PAGE, |limit| limit.min(MAX_PAGE)));
+        let mut pages = request.into_paginator().send();
+        let mut objects = Vec::new();
+        while objects.len() < limit
+            && let Some(page) = pages.try_next().await.map_err(|error| self.failed(&error))?
+        {
+            objects.extend(page.contents().iter().filter_map(|object| {
+                let key = object.key()?.strip_prefix(&self.prefix)?;
+                Some(Object { key: Key::listed(key.into()), size: length(object.size) })
+            }));
+        }
+        objects.truncate(limit);
+        Ok(objects)
+    }
+}
+
+fn timeouts(attempt: Duration) -> TimeoutConfig {
+    TimeoutConfig::builder()
+        .connect_timeout(CONNECT_TIMEOUT)
+        .operation_attempt_timeout(attempt)
+        .build()
+}
+
+fn length(reported: Option<i64>) -> u64 {
+    reported.and_then(|length| length.try_into().ok()).unwrap_or(0)
+}

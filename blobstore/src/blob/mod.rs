@@ -1,0 +1,25 @@
+//! Blobs: how they are cut into chunks, stored and read back.
+
+mod chunker;
+mod codec;
+mod list;
+mod reader;
+mod writer;
+
+pub(crate) use codec::Codec;
+pub use list::{Chunk, ChunkList};
+use serde::{Deserialize, Serialize};
+pub use writer::BlobWriter;
+
+use crate::{BlobId, Scope};
+
+/// All that it takes to read a blob.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Blob {
+    /// Where its chunks are.
+    pub scope: Scope,
+    /// The hash of its chunk list.
+    pub id: BlobId,
+    /// The number of plain bytes.
+    pub size: u64,
+}

@@ -1,0 +1,118 @@
+//! Turns a stream of bytes into a stored blob.
+
+use std::{collections::VecDeque, io};
+
+use bytes::Bytes;
+use futures::executor::block_on;
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::chunker::Chunker;
+use crate::{
+    Blob, ChunkId, ChunkList, Error, Publisher, Result, Scope, backend::PARALLEL_REQUESTS, key::Key,
+};
+
+/// Cuts what is written to it into chunks, and stores those that the store lacks.
+///
+/// Every call blocks, so it belongs on a blocking thread. Chunks are hashed, compressed and sent
+/// on the runtime, and at most 18 MiB are held at a time. It needs no buffering in front of it.
+pub struct BlobWriter {
+    publisher: Publisher,
+    scope: Scope,
+    runtime: Handle,
+    chunker: Chunker,
+    in_flight: VecDeque<(AbortOnDropHandle<Result<ChunkId>>, u32)>,
+    stored: Vec<(ChunkId, u32)>,
+    failure: Option<Error>,
+}
+
+impl BlobWriter {
+    pub(crate) fn new(publisher: Publisher, scope: Scope, runtime: Handle) -> Self {
+        let (chunker, in_flight, stored) = Default::default();
+        Self { publisher, scope, runtime, chunker, in_flight, stored, failure: None }
+    }
+
+    /// Ends the current chunk here, so that what follows can be read without what came before.
+    pub fn cut(&mut self) -> Result<()> {
+        let chunk = self.chunker.cut();
+        self.send(chunk)
+    }
+
+    /// The store's error, if that is why a write failed. Every later call fails with it too.
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
+    /// Stores the blob that is `head`, in chunks of its own, followed by all that was written.
+    pub fn finish(mut self, mut head: &[u8]) -> Result<Blob> {
+        self.cut()?;
+        let body_chunks = self.stored.len() + self.in_flight.len();
+        while !head.is_empty() {
+            head = &head[self.push(head)?..];
+        }
+        self.cut()?;
+        self.settle(0)?;
+        self.stored.rotate_left(body_chunks);
+
+        let list = ChunkList::new(std::mem::take(&mut self.stored));
+        let (publisher, scope) = (self.publisher.clone(), self.scope.clone());
+        self.wait(self.spawn(async move {
+            let id = publisher.put_chunk(&scope, list.encode().into()).await?;
+            let ids = list.iter().map(|chunk| chunk.id).chain([id]);
+            publisher.store().backend.sync(ids.map(|id| Key::chunk(&scope, id)).collect()).await?;
+            Ok(Blob { scope, id: (*id.as_bytes()).into(), size: list.blob_size() })
+        }))
+    }
+
+    fn push(&mut self, bytes: &[u8]) -> Result<usize> {
+        let (taken, chunk) = self.chunker.push(bytes);
+        self.send(chunk).map(|()| taken)
+    }
+
+    fn send(&mut self, chunk: Option<Bytes>) -> Result<()> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let Some(chunk) = chunk else { return Ok(()) };
+        self.settle(PARALLEL_REQUESTS - 1)?;
+        let size = u32::try_from(chunk.len()).expect("the chunker bounds its chunks");
+        let (publisher, scope) = (self.publisher.clone(), self.scope.clone());
+        let task = self.spawn(async move { publisher.put_chunk(&scope, chunk).await });
+        self.in_flight.push_back((task, size));
+        Ok(())
+    }
+
+    /// Waits until at most `allowed` chunks are in flight.
+    fn settle(&mut self, allowed: usize) -> Result<()> {
+        while self.in_flight.len() > allowed
+            && let Some((task, size)) = self.in_flight.pop_front()
+        {
+            let id = self.wait(task).inspect_err(|error| self.failure = Some(error.clone()))?;
+            self.stored.push((id, size));
+        }
+        Ok(())
+    }
+
+    fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> AbortOnDropHandle<T> {
+        AbortOnDropHandle::new(self.runtime.spawn(work))
+    }
+
+    fn wait<T>(&self, task: AbortOnDropHandle<Result<T>>) -> Result<T> {
+        block_on(task)
+            .map_err(|error| Error::unavailable(self.publisher.store().location(), error))?
+    }
+}
+
+impl io::Write for BlobWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.push(bytes).map_err(io::Error::other)
+    }
+
+    /// Does nothing: where chunks end must not depend on when a caller flushes.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! What can go wrong with a store, and with the names of things in it.
+
+use std::{fmt, io};
+
+/// The result of a call to a store.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What a caller can do about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The store cannot be reached, or refuses the call. A retry may work.
+    Unavailable,
+    /// An object that a record names is missing or damaged.
+    Corrupt,
+    /// An object was written by a newer release.
+    TooNew,
+    /// A disk is full.
+    NoSpace,
+}
+
+/// A failed call to a store. The message names the store or the object, and includes its causes.
+///
+/// A record that does not exist is no error: lookups return `None`.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    /// What a caller can do about it.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn unavailable(store: impl fmt::Display, cause: impl fmt::Display) -> Self {
+        let message = format!("the store {store} is unavailable: {cause}");
+        Self { kind: ErrorKind::Unavailable, message }
+    }
+
+    pub(crate) fn io(store: impl fmt::Display, cause: &io::Error) -> Self {
+        match cause.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                let message = format!("the store {store} is full: {cause}");
+                Self { kind: ErrorKind::NoSpace, message }
+            }
+            _ => Self::unavailable(store, cause),
+        }
+    }
+
+    pub(crate) fn unreadable(object: impl fmt::Display, flaw: Flaw) -> Self {
+        let (kind, advice) = match flaw {
+            Flaw::TooNew(_) => (ErrorKind::TooNew, "upgrade Lamina"),
+            _ => (ErrorKind::Corrupt, "run `lamina store verify`, then pull the image again"),
+        };
+        Self { kind, message: format!("{object} in the store {flaw}; {advice}") }
+    }
+}
+
+/// Why an object cannot be used.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Flaw {
+    #[error("is missing")]
+    Missing,
+    #[error("is damaged ({0})")]
+    Damaged(String),
+    #[error("has format {0}, which is newer than this release reads")]
+    TooNew(u32),
+}
+
+impl Flaw {
+    pub fn damaged(cause: impl fmt::Display) -> Self {
+        Self::Damaged(cause.to_string())
+    }
+}
+
+/// Text that is not a valid name, digest or location.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("invalid {what} {text:?}: {rule}")]
+pub struct ParseError {
+    what: &'static str,
+    text: String,
+    rule: &'static str,
+}
+
+impl ParseError {
+    pub(crate) fn new(what: &'static str, text: &str, rule: &'static str) -> Self {
+        const QUOTED_CHARS: usize = 512;
+        Self { what, text: text.chars().take(QUOTED_CHARS).collect(), rule }
+    }
+}

@@ -1,0 +1,5 @@
+//! Garbage collection.
+
+mod round;
+
+pub(crate) use round::{Condemned, CondemnedCache};

@@ -1,0 +1,61 @@
+//! What a first pass has condemned, and how others take an object back from it.
+
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+use crate::{Result, Store, backend::Durability, key::Key, lease::leases};
+
+const COLLECTOR_POLL: Duration = Duration::from_millis(250);
+
+/// The round that awaits its second pass.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Round {
+    pub id: String,
+    #[serde(with = "humantime_serde")]
+    pub start_time: SystemTime,
+}
+
+/// The objects that a round will delete, unless they come back into use.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Condemned {
+    pub round: String,
+    pub keys: HashSet<Key>,
+}
+
+/// The list can be long and never changes, so a process reads it once a round.
+pub(crate) type CondemnedCache = Arc<Mutex<Option<Arc<Condemned>>>>;
+
+impl Condemned {
+    /// What is condemned now, if anything.
+    pub async fn current(store: &Store) -> Result<Option<Arc<Self>>> {
+        let round: Option<Round> = store.backend.get_record(&Key::round()).await?;
+        let Some(round) = round else { return Ok(None) };
+        let mut cached = store.condemned.lock().await;
+        if cached.as_ref().is_none_or(|condemned| condemned.round != round.id) {
+            *cached = store.backend.get_record(&Key::condemned(&round.id)).await?.map(Arc::new);
+        }
+        Ok(cached.clone())
+    }
+
+    /// Makes sure that this round does not delete `key` from now on. It may have done so already.
+    ///
+    /// A collector takes its lease and then reads the marks, and this writes a mark and then reads
+    /// the leases. So either the collector sees the mark, or this waits for the collector to end.
+    pub async fn spare(&self, store: &Store, key: &Key) -> Result<()> {
+        if !self.keys.contains(key) {
+            return Ok(());
+        }
+        store.backend.put(&Key::spared(&self.round).mark(key), vec![], Durability::Later).await?;
+        let collectors = Key::collectors();
+        while leases(&store.backend, &collectors).await?.iter().any(|(_, lease)| lease.is_live()) {
+            tokio::time::sleep(COLLECTOR_POLL).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! The layout of a store: every key is made here.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ChunkId, Digest, ImageName, Revision, Scope, Tenant};
+
+/// An object's path within a store, or a folder of objects if it ends with a slash.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Key(String);
+
+impl Key {
+    /// A key that a listing gave.
+    pub fn listed(key: String) -> Self {
+        Self(key)
+    }
+
+    pub fn chunk(scope: &Scope, id: ChunkId) -> Self {
+        Self(format!("v1/{scope}/chunks/{id}"))
+    }
+
+    pub fn layer(scope: &Scope, digest: Digest, revision: Revision) -> Self {
+        Self(format!("v1/{scope}/layers/{}.{revision}", digest.hex()))
+    }
+
+    pub fn image_revisions(tenant: &Tenant, digest: Digest) -> Self {
+        Self(format!("v1/{tenant}/images/{}/", digest.hex()))
+    }
+
+    pub fn image(tenant: &Tenant, digest: Digest, revision: Revision) -> Self {
+        Self::image_revisions(tenant, digest).join(revision)
+    }
+
+    pub fn refs(tenant: &Tenant) -> Self {
+        Self(format!("v1/{tenant}/refs/"))
+    }
+
+    pub fn reference(tenant: &Tenant, name: &ImageName) -> Self {
+        Self::refs(tenant).join(name)
+    }
+
+    /// The leases of publishers.
+    pub fn publishers() -> Self {
+        Self("v1/_gc/publishers/".into())
+    }
+
+    /// The leases of garbage collectors.
+    pub fn collectors() -> Self {
+        Self("v1/_gc/collectors/".into())
+    }
+
+    /// Says which round of garbage collection awaits its second pass.
+    pub fn round() -> Self {
+        Self("v1/_gc/round".into())
+    }
+
+    /// What a round's first pass condemned.
+    pub fn condemned(round: &str) -> Self {
+        Self(format!("v1/_gc/rounds/{round}/condemned"))
+    }
+
+    /// Marks for the condemned objects that have come back into use.
+    pub fn spared(round: &str) -> Self {
+        Self(format!("v1/_gc/rounds/{round}/spared/"))
+    }
+
+    /// Marks for the chunks that must be written again.
+    pub fn damaged() -> Self {
+        Self("v1/_gc/damaged/".into())
+    }
+
+    /// The mark in this folder for `object`.
+    pub fn mark(&self, object: &Self) -> Self {
+        self.join(blake3::hash(object.0.as_bytes()))
+    }
+
+    pub fn join(&self, name: impl fmt::Display) -> Self {
+        Self(format!("{self}{name}"))
+    }
+
+    /// What follows the last slash.
+    pub fn name(&self) -> &str {
+        self.0.rsplit_once('/').map_or(&self.0, |(_, name)| name)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,122 @@
+//! Objects that say "I am at work", for as long as their process renews them.
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, SystemTime},
+};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::{
+    Error, Result, Store,
+    backend::{Backend, PARALLEL_REQUESTS},
+    id::unique_name,
+    key::Key,
+};
+
+const TERM: Duration = Duration::from_secs(600);
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(30);
+/// A holder stops trusting its lease this long before others do. It covers clocks that disagree,
+/// and requests that are still on their way.
+const MARGIN: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct LeaseRecord {
+    #[serde(with = "humantime_serde")]
+    pub expire_time: SystemTime,
+    /// The round of garbage collection whose condemned objects the holder knows.
+    pub round: Option<String>,
+}
+
+/// A lease that is renewed until it is dropped.
+#[derive(Debug)]
+pub(crate) struct Lease {
+    store: Store,
+    key: Key,
+    record: Arc<Mutex<LeaseRecord>>,
+    /// The renewing task removes the lease when this is set or dropped, and then closes it.
+    ended: watch::Sender<bool>,
+}
+
+impl Lease {
+    /// Takes a new lease in `folder`.
+    pub async fn take(store: &Store, folder: &Key) -> Result<Self> {
+        let record = LeaseRecord { expire_time: SystemTime::now() + TERM, round: None };
+        let key = folder.join(unique_name());
+        let (ended, end) = watch::channel(false);
+        store.backend.put_record(&key, &record).await?;
+        let record = Arc::new(Mutex::new(record));
+        tokio::spawn(renew(store.backend.clone(), key.clone(), Arc::clone(&record), end));
+        Ok(Self { store: store.clone(), key, record, ended })
+    }
+
+    /// Says that the holder knows what `round` condemned.
+    pub async fn acknowledge(&self, round: &str) -> Result<()> {
+        let record = update(&self.record, |record| record.round = Some(round.into()));
+        self.store.backend.put_record(&self.key, &record).await
+    }
+
+    /// Fails if others may take the lease for expired.
+    pub fn check(&self) -> Result<()> {
+        if update(&self.record, |_| ()).is_trusted() {
+            return Ok(());
+        }
+        Err(Error::unavailable(self.store.location(), "a lease could not be renewed in time"))
+    }
+
+    /// Ends the lease, and waits until it is removed.
+    pub async fn end(self) {
+        self.ended.send_replace(true);
+        self.ended.closed().await;
+    }
+}
+
+impl LeaseRecord {
+    pub fn is_live(&self) -> bool {
+        SystemTime::now() < self.expire_time
+    }
+
+    fn is_trusted(&self) -> bool {
+        SystemTime::now() + MARGIN < self.expire_time
+    }
+}
+
+/// The leases in `folder`, expired ones included.
+pub(crate) async fn leases(backend: &Backend, folder: &Key) -> Result<Vec<(Key, LeaseRecord)>> {
+    let reads = stream::iter(backend.list(folder).await?).map(|object| async move {
+        Ok(backend.get_record(&object.key).await?.map(|record| (object.key, record)))
+    });
+    let leases: Vec<_> = reads.buffered(PARALLEL_REQUESTS).try_collect().await?;
+    Ok(leases.into_iter().flatten().collect())
+}
+
+fn update(record: &Mutex<LeaseRecord>, change: impl FnOnce(&mut LeaseRecord)) -> LeaseRecord {
+    let mut record = record.lock().unwrap_or_else(PoisonError::into_inner);
+    change(&mut record);
+    record.clone()
+}
+
+async fn renew(
+    backend: Backend,
+    key: Key,
+    record: Arc<Mutex<LeaseRecord>>,
+    mut end: watch::Receiver<bool>,
+) {
+    while tokio::time::timeout(RENEWAL_INTERVAL, end.changed()).await.is_err() {
+        let current = update(&record, |_| ());
+        // A lease that has lapsed stays lapsed: a collection may have passed in the gap.
+        if !current.is_trusted() {
+            break;
+        }
+        let expire_time = SystemTime::now() + TERM;
+        match backend.put_record(&key, &LeaseRecord { expire_time, ..current }).await {
+            Ok(()) => drop(update(&record, |record| record.expire_time = expire_time)),
+            Err(error) => tracing::warn!(%error, "cannot renew a lease"),
+        }
+    }
+    if let Err(error) = backend.delete(&key).await {
+        tracing::warn!(%error, "cannot remove a lease; it will expire");
+    }
+}

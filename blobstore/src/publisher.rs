@@ -1,0 +1,164 @@
+//! Writing to a store, safely beside garbage collection.
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use bytes::Bytes;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::runtime::Handle;
+
+use crate::{
+    Blob, BlobWriter, ChunkId, Digest, Error, ErrorKind, ImageRecord, LayerRecord, RefRecord,
+    Result, Revision, Scope, Store, Tenant,
+    backend::{Durability, blocking},
+    gc::Condemned,
+    key::Key,
+    lease::Lease,
+};
+
+/// One pull, import or commit. What it writes or finds stays in the store while any clone of it
+/// lives. After that only a ref keeps it, so write blobs, then layers, then the image, then the ref.
+#[derive(Clone, Debug)]
+pub struct Publisher(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    store: Store,
+    runtime: Handle,
+    lease: Lease,
+    condemned: Option<Arc<Condemned>>,
+    /// The marks that `Store::verify` has left.
+    damaged: Mutex<HashSet<Key>>,
+}
+
+impl Store {
+    /// Starts to write.
+    pub async fn publisher(&self) -> Result<Publisher> {
+        // The lease comes first: until it names a round, no second pass can start.
+        let lease = Lease::take(self, &Key::publishers()).await?;
+        let marks = Key::damaged();
+        let (condemned, damaged) =
+            tokio::try_join!(Condemned::current(self), self.backend.list(&marks))?;
+        if let Some(condemned) = &condemned {
+            lease.acknowledge(&condemned.round).await?;
+        }
+        let damaged = Mutex::new(damaged.into_iter().map(|mark| mark.key).collect());
+        let (store, runtime) = (self.clone(), Handle::current());
+        Ok(Publisher(Arc::new(Inner { store, runtime, lease, condemned, damaged })))
+    }
+}
+
+impl Publisher {
+    /// The store that it writes to.
+    pub fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    /// A converted layer, unless it is missing or known to be damaged.
+    pub async fn layer(
+        &self,
+        scope: &Scope,
+        digest: Digest,
+        revision: Revision,
+    ) -> Result<Option<LayerRecord>> {
+        let layer: Option<LayerRecord> = self.reuse(&Key::layer(scope, digest, revision)).await?;
+        Ok(layer.filter(|layer| self.is_sound(&layer.blob)))
+    }
+
+    /// A converted image, unless it is missing or known to be damaged.
+    pub async fn image(
+        &self,
+        tenant: &Tenant,
+        digest: Digest,
+        revision: Revision,
+    ) -> Result<Option<ImageRecord>> {
+        let image: Option<ImageRecord> = self.reuse(&Key::image(tenant, digest, revision)).await?;
+        Ok(image.filter(|image| image.blobs().all(|blob| self.is_sound(blob))))
+    }
+
+    /// Starts a blob.
+    pub fn blob_writer(&self, scope: Scope) -> BlobWriter {
+        BlobWriter::new(self.clone(), scope, self.0.runtime.clone())
+    }
+
+    /// Publishes a layer in its blob's scope. Both of its digests must have been checked.
+    pub async fn put_layer(&self, layer: &LayerRecord, revision: Revision) -> Result<()> {
+        self.put_record(&Key::layer(&layer.blob.scope, layer.digest, revision), layer).await
+    }
+
+    /// Publishes an image.
+    pub async fn put_image(&self, tenant: &Tenant, image: &ImageRecord) -> Result<()> {
+        self.put_record(&Key::image(tenant, image.digest, image.revision), image).await
+    }
+
+    /// Points a name at an image that this publisher has written or found.
+    pub async fn put_ref(&self, tenant: &Tenant, reference: &RefRecord) -> Result<()> {
+        self.put_record(&Key::reference(tenant, &reference.name), reference).await
+    }
+
+    /// Drops this clone. If it is the last, waits until its lease is removed: a process that
+    /// exits sooner holds garbage collection up for ten minutes.
+    pub async fn close(self) {
+        if let Some(inner) = Arc::into_inner(self.0) {
+            inner.lease.end().await;
+        }
+    }
+
+    /// Stores a chunk unless the store has it.
+    pub(crate) async fn put_chunk(&self, scope: &Scope, plain: Bytes) -> Result<ChunkId> {
+        let backend = &self.store().backend;
+        let codec = backend.codec();
+        let (id, plain) = blocking(move || (ChunkId::of(&plain), plain)).await;
+        let key = Key::chunk(scope, id);
+        self.spare(&key).await?;
+
+        let mark = Key::damaged().mark(&key);
+        let damaged = self.damaged().contains(&mark);
+        if !damaged && backend.size(&key).await?.is_some_and(|size| codec.fits(plain.len(), size)) {
+            return Ok(id);
+        }
+        let parts = blocking(move || codec.encode(plain)).await;
+        let parts = parts.map_err(|error| Error::io(self.store().location(), &error))?;
+        backend.put(&key, parts, Durability::Later).await?;
+        if damaged {
+            backend.delete(&mark).await?;
+            self.damaged().remove(&mark);
+        }
+        Ok(id)
+    }
+
+    async fn reuse<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
+        self.spare(key).await?;
+        match self.store().backend.get_record(key).await {
+            Err(error) if error.kind() == ErrorKind::Corrupt => {
+                tracing::warn!(%error, "replacing a damaged record");
+                Ok(None)
+            }
+            other => other,
+        }
+    }
+
+    async fn put_record(&self, key: &Key, record: &impl Serialize) -> Result<()> {
+        self.spare(key).await?;
+        self.0.lease.check()?;
+        self.store().backend.put_record(key, record).await
+    }
+
+    async fn spare(&self, key: &Key) -> Result<()> {
+        match &self.0.condemned {
+            Some(condemned) => condemned.spare(self.store(), key).await,
+            None => Ok(()),
+        }
+    }
+
+    fn is_sound(&self, blob: &Blob) -> bool {
+        let list = Key::chunk(&blob.scope, blob.id.list_chunk());
+        !self.damaged().contains(&Key::damaged().mark(&list))
+    }
+
+    fn damaged(&self) -> MutexGuard<'_, HashSet<Key>> {
+        self.0.damaged.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

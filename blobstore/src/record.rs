@@ -1,0 +1,138 @@
+//! The JSON records that give blobs their meaning.
+//!
+//! A reader ignores fields that it does not know. A change that an older reader must not ignore
+//! raises [`VERSION`].
+
+use std::{collections::BTreeMap, time::SystemTime};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{Blob, Digest, ImageName, error::Flaw};
+
+const VERSION: u32 = 1;
+
+/// The converter's revision. One layer and one revision always give the same blob.
+pub type Revision = u32;
+
+/// A converted layer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LayerRecord {
+    /// The digest of the layer as a registry serves it.
+    pub digest: Digest,
+    /// The size of the layer as a registry serves it.
+    pub size: u64,
+    /// The digest of the plain tar.
+    pub diff_id: Digest,
+    /// The EROFS image.
+    pub blob: Blob,
+    /// Where in the blob the file data ends and the metadata starts.
+    pub metadata_offset: u64,
+    /// The layer hides all layers below it.
+    pub opaque_root: bool,
+    /// What the conversion left out.
+    pub warnings: Vec<String>,
+}
+
+/// An image that can boot.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImageRecord {
+    /// The digest of the manifest.
+    pub digest: Digest,
+    /// The revision of the converter that made it.
+    pub revision: Revision,
+    /// The manifest's media type.
+    pub media_type: String,
+    /// The manifest, byte for byte.
+    #[serde(with = "base64_text")]
+    pub manifest: Vec<u8>,
+    /// The image configuration, byte for byte.
+    #[serde(with = "base64_text")]
+    pub config: Vec<u8>,
+    /// The platform, such as `linux/amd64`.
+    pub platform: String,
+    /// The layers, lowest first.
+    pub layers: Vec<ImageLayer>,
+    /// The merged metadata.
+    pub merged: Blob,
+}
+
+/// One layer of an image.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImageLayer {
+    /// The layer.
+    #[serde(flatten)]
+    pub layer: LayerRecord,
+    /// The media type that the manifest gives it.
+    pub media_type: String,
+    /// The layer as a registry would serve it. Kept for committed layers, which no registry has.
+    pub archive: Option<Blob>,
+}
+
+impl ImageRecord {
+    /// The blobs that a host boots from: the merged metadata, then each layer's.
+    pub fn boot_blobs(&self) -> impl Iterator<Item = &Blob> {
+        std::iter::once(&self.merged).chain(self.layers.iter().map(|entry| &entry.layer.blob))
+    }
+
+    pub(crate) fn blobs(&self) -> impl Iterator<Item = &Blob> {
+        self.boot_blobs().chain(self.layers.iter().filter_map(|entry| entry.archive.as_ref()))
+    }
+}
+
+/// A tenant's name for an image. It keeps the image from garbage collection.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RefRecord {
+    /// The name.
+    pub name: ImageName,
+    /// The digest of the image's manifest.
+    pub digest: Digest,
+    /// The revision of the image's record.
+    pub revision: Revision,
+    /// When the name was pointed at the image.
+    #[serde(with = "humantime_serde")]
+    pub update_time: SystemTime,
+    /// For each layer that came from a registry, by digest, the image that it was pulled with.
+    pub origins: BTreeMap<Digest, ImageName>,
+}
+
+/// An image, with the name that it was found by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredImage {
+    /// The name. Absent if the image was asked for by digest and no name is left for it.
+    pub reference: Option<RefRecord>,
+    /// The image.
+    pub record: ImageRecord,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    record: T,
+}
+
+pub(crate) fn encode(record: &impl Serialize) -> serde_json::Result<Bytes> {
+    serde_json::to_vec(&Versioned { version: VERSION, record }).map(Bytes::from)
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, Flaw> {
+    let Versioned { version, record: () } = serde_json::from_slice(json).map_err(Flaw::damaged)?;
+    if version > VERSION {
+        return Err(Flaw::TooNew(version));
+    }
+    serde_json::from_slice(json).map_err(Flaw::damaged)
+}
+
+mod base64_text {
+    use base64::{Engine, engine::general_purpose::STANDARD};
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&STANDARD.encode(bytes))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+        STANDARD.decode(String::deserialize(deserializer)?).map_err(Error::custom)
+    }
+}

@@ -1,0 +1,113 @@
+//! Finding, listing and removing images.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::{
+    Digest, Error, ImageName, ImageRecord, Location, RefRecord, Result, Revision, StoredImage,
+    Tenant,
+    backend::{Backend, PARALLEL_REQUESTS},
+    error::Flaw,
+    gc::CondemnedCache,
+    key::Key,
+};
+
+/// A handle to a store. Clones share their connections.
+#[derive(Clone, Debug)]
+pub struct Store {
+    location: Arc<Location>,
+    pub(crate) backend: Backend,
+    pub(crate) condemned: CondemnedCache,
+}
+
+impl Store {
+    /// Sends no request, so it succeeds while the store is down.
+    pub async fn open(location: &Location) -> Result<Self> {
+        let backend = Backend::open(location).await?;
+        Ok(Self { location: Arc::new(location.clone()), backend, condemned: Default::default() })
+    }
+
+    /// Where the store is.
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    /// The tenant's image of that name. A bare digest finds the image under any name, or none.
+    pub async fn find_image(
+        &self,
+        tenant: &Tenant,
+        name: &ImageName,
+    ) -> Result<Option<StoredImage>> {
+        if let Some(reference) = self.backend.get_record(&Key::reference(tenant, name)).await? {
+            return self.follow(tenant, reference).await.map(Some);
+        }
+        let Some(digest) = name.digest().filter(|_| name.repository().is_none()) else {
+            return Ok(None);
+        };
+        let Some(record) = self.newest_image(tenant, digest).await? else { return Ok(None) };
+        let references = self.refs(tenant, None, usize::MAX).await?;
+        let reference = references.into_iter().find(|reference| reference.digest == digest);
+        Ok(Some(StoredImage { reference, record }))
+    }
+
+    /// Up to `limit` of the tenant's images in order of name, starting past `after`.
+    pub async fn list_images(
+        &self,
+        tenant: &Tenant,
+        after: Option<&ImageName>,
+        limit: usize,
+    ) -> Result<Vec<StoredImage>> {
+        let references = stream::iter(self.refs(tenant, after, limit).await?);
+        let images = references.map(|reference| self.follow(tenant, reference));
+        images.buffered(PARALLEL_REQUESTS).try_collect().await
+    }
+
+    /// Removes a name, and says whether it existed. The image stays until garbage is collected.
+    pub async fn delete_ref(&self, tenant: &Tenant, name: &ImageName) -> Result<bool> {
+        let key = Key::reference(tenant, name);
+        let existed = self.backend.size(&key).await?.is_some();
+        self.backend.delete(&key).await.map(|()| existed)
+    }
+
+    async fn refs(
+        &self,
+        tenant: &Tenant,
+        after: Option<&ImageName>,
+        limit: usize,
+    ) -> Result<Vec<RefRecord>> {
+        let mut after = after.map(|name| Key::reference(tenant, name));
+        let mut references = Vec::new();
+        // A short page means the end, so names that vanish meanwhile are made up for.
+        while references.len() < limit {
+            let wanted = limit - references.len();
+            let page = self.backend.page(&Key::refs(tenant), after, wanted).await?;
+            let is_last = page.len() < wanted;
+            after = page.last().map(|object| object.key.clone());
+            let reads = stream::iter(page)
+                .map(|object| async move { self.backend.get_record(&object.key).await });
+            let read: Vec<Option<RefRecord>> =
+                reads.buffered(PARALLEL_REQUESTS).try_collect().await?;
+            references.extend(read.into_iter().flatten());
+            if is_last {
+                break;
+            }
+        }
+        Ok(references)
+    }
+
+    async fn follow(&self, tenant: &Tenant, reference: RefRecord) -> Result<StoredImage> {
+        let key = Key::image(tenant, reference.digest, reference.revision);
+        let record = self.backend.get_record(&key).await?;
+        let record = record.ok_or_else(|| Error::unreadable(key, Flaw::Missing))?;
+        Ok(StoredImage { reference: Some(reference), record })
+    }
+
+    async fn newest_image(&self, tenant: &Tenant, digest: Digest) -> Result<Option<ImageRecord>> {
+        let objects = self.backend.list(&Key::image_revisions(tenant, digest)).await?;
+        match objects.iter().filter_map(|object| object.key.name().parse::<Revision>().ok()).max() {
+            Some(revision) => self.backend.get_record(&Key::image(tenant, digest, revision)).await,
+            None => Ok(None),
+        }
+    }
+}
