@@ -1,1 +1,29 @@
-//! A sandbox's network and its egress policy.
+//! A sandbox's network: a tap, an nftables table and a DNS server that enforce its egress policy.
+//!
+//! ```text
+//! guest ── tap ──► prerouting ─┬─► input ────► DNS server ──► the host's name servers
+//!                  (no forged  │                   │ opens the addresses of allowed names
+//!                   sources)   └─► forward ◄───────┘
+//!                                     └──────► masquerade ──► the host's routes
+//! ```
+//!
+//! The tap and the table each belong to a file descriptor, so the kernel removes them however their
+//! process ends. The tap's name is the lock on its subnet, so supervisors need no coordinator.
+
+mod config;
+mod dns;
+mod error;
+mod firewall;
+mod link;
+mod netlink;
+mod nftables;
+mod policy;
+mod random;
+mod ranges;
+mod subnet;
+mod tap;
+
+pub use config::Config;
+pub use error::Error;
+pub use link::{Link, Usage};
+pub use policy::{Policy, PolicyError};

@@ -1,0 +1,14 @@
+//! The guest's name server. It answers only what the policy allows, and opens what it answers.
+
+mod filter;
+mod framing;
+mod resolver;
+mod server;
+mod upstream;
+
+pub use self::{filter::Filter, resolver::Resolver, server::Server, upstream::Upstream};
+
+pub const PORT: u16 = 53;
+
+/// The largest datagram that crosses any path unfragmented.
+const MAX_DATAGRAM: u16 = 1232;

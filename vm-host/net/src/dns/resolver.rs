@@ -1,0 +1,88 @@
+//! Turns one request into its response.
+
+use std::{
+    io,
+    sync::{
+        Weak,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use hickory_proto::{
+    op::{Message, MessageType, OpCode, Query, ResponseCode},
+    rr::Record,
+};
+
+use super::{
+    Upstream,
+    filter::{Decision, Filter},
+};
+use crate::firewall::Firewall;
+
+pub struct Resolver {
+    filter: Filter,
+    upstream: Upstream,
+    /// Weak, so that the rules go with their link and do not wait for its tasks to be dropped.
+    firewall: Weak<Firewall>,
+    refused: AtomicU64,
+}
+
+impl Resolver {
+    pub fn new(filter: Filter, upstream: Upstream, firewall: Weak<Firewall>) -> Self {
+        Self { filter, upstream, firewall, refused: AtomicU64::new(0) }
+    }
+
+    pub fn refused(&self) -> u64 {
+        self.refused.load(Ordering::Relaxed)
+    }
+
+    /// The response to `request`, marked as truncated if it would be larger than `limit`.
+    pub async fn respond(&self, request: &[u8], limit: u16) -> io::Result<Vec<u8>> {
+        let request = Message::from_vec(request).map_err(io::Error::other)?;
+        let header = request.metadata;
+        let (code, answers) = match (header.message_type, header.op_code, &request.queries[..]) {
+            (MessageType::Query, OpCode::Query, [query]) => {
+                self.resolve(query).await.unwrap_or_else(|error| {
+                    tracing::debug!(name = %query.name, %error, "a lookup failed");
+                    (ResponseCode::ServFail, Vec::new())
+                })
+            }
+            _ => (ResponseCode::NotImp, Vec::new()),
+        };
+        let mut response = Message::error_msg(header.id, header.op_code, code);
+        response.metadata.recursion_desired = header.recursion_desired;
+        response.metadata.recursion_available = true;
+        response.queries = request.queries;
+        response.answers = answers;
+        match response.to_vec() {
+            Ok(bytes) if bytes.len() > limit.into() => response.truncate().to_vec(),
+            encoded => encoded,
+        }
+        .map_err(io::Error::other)
+    }
+
+    async fn resolve(&self, query: &Query) -> io::Result<(ResponseCode, Vec<Record>)> {
+        let reply = match self.filter.decide(query) {
+            Decision::Ask(question) => self.upstream.ask(&question).await?,
+            Decision::Nothing => return Ok((ResponseCode::NoError, Vec::new())),
+            // Not REFUSED, after which musl waits for its whole timeout.
+            Decision::Refuse => return Ok(self.refuse(ResponseCode::NXDomain)),
+        };
+        let Some(answers) = self.filter.sift(query, &reply.answers) else {
+            return Ok(self.refuse(ResponseCode::NoError));
+        };
+        let addresses = answers.iter().filter_map(|record| record.data.ip_addr());
+        let mut public: Vec<_> = addresses.filter(|&ip| self.filter.is_public(ip)).collect();
+        public.sort_unstable();
+        public.dedup();
+        if let Some(firewall) = self.firewall.upgrade().filter(|_| !public.is_empty()) {
+            firewall.open(&public, &self.filter.policy.ports_of(&query.name)).await?;
+        }
+        Ok((reply.metadata.response_code, answers))
+    }
+
+    fn refuse(&self, code: ResponseCode) -> (ResponseCode, Vec<Record>) {
+        self.refused.fetch_add(1, Ordering::Relaxed);
+        (code, Vec::new())
+    }
+}

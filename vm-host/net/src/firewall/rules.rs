@@ -1,0 +1,188 @@
+//! One sandbox's rules. They pass every packet that has nothing to do with its tap.
+
+use std::{net::IpAddr, num::NonZeroU64, time::Duration};
+
+use ipnet::IpNet;
+
+use crate::{
+    Policy, dns,
+    netlink::Family,
+    nftables::{Chain, Hook, Key, Protocol, Role, Rule, Ruleset, Set, Step, Step::*},
+    policy::Ports,
+    ranges,
+    subnet::{Subnet, TAP_PREFIX},
+};
+
+pub const SENT: &str = "sent";
+pub const RECEIVED: &str = "received";
+pub const REFUSED: &str = "refused";
+
+const EGRESS: &str = "egress";
+const EGRESS_DNS: &str = "egress_dns";
+const REFUSE: &str = "refuse";
+const TCP_AND_UDP: &str = "tcp_and_udp";
+
+/// How long a lookup keeps an address open: far longer than its answer may be cached.
+const RESOLVED_TIMEOUT: Duration = Duration::from_secs(600);
+const RESOLVED_CAPACITY: u32 = 4096;
+const FAMILIES: [Family; 2] = [Family::V4, Family::V6];
+
+/// What the rules are made from.
+pub struct Plan<'a> {
+    pub tap: u32,
+    pub subnet: Subnet,
+    pub policy: &'a Policy,
+    pub closed: &'a [IpNet],
+    pub bandwidth: Option<NonZeroU64>,
+    /// Where the DNS server really listens.
+    pub dns_ports: [(Protocol, u16); 2],
+}
+
+impl Plan<'_> {
+    pub fn ruleset(&self) -> Ruleset {
+        let chain = |name, role, rules| Chain { name, role, rules };
+        let masquerade = vec![vec![In(self.tap), Masquerade]];
+        let only_dns = Ports::Between(dns::PORT, dns::PORT);
+        let chains = vec![
+            // Before connection tracking, which a forged packet must not reach.
+            chain("from_guest", Role::Filter(Hook::Prerouting, -300), self.sent_by_guest()),
+            // Both NAT chains run just before the host's own.
+            chain("redirect_dns", Role::Nat(Hook::Prerouting, -101), self.redirect_dns()),
+            chain("to_host", Role::Filter(Hook::Input, 0), self.to_host()),
+            chain("to_world", Role::Filter(Hook::Forward, 0), self.to_world()),
+            chain("to_guest", Role::Filter(Hook::Postrouting, 0), self.to_guest()),
+            chain("translate", Role::Nat(Hook::Postrouting, 99), masquerade),
+            chain(EGRESS, Role::Target, self.egress(|_| true)),
+            chain(EGRESS_DNS, Role::Target, self.egress(|ports| ports == only_dns)),
+            chain(REFUSE, Role::Target, refuse()),
+        ];
+        Ruleset { counters: vec![SENT, RECEIVED, REFUSED], sets: self.sets(), chains }
+    }
+
+    fn sent_by_guest(&self) -> Vec<Rule> {
+        let own = self.subnet.guests().map(|guest| Source(guest.addr().into()));
+        let link_local = Source(IpAddr::from(self.subnet.guest_link_local()).into());
+        let mut rules = vec![vec![NotIn(self.tap), Accept]];
+        rules.extend(self.throttle());
+        rules.extend(own.map(|source| vec![source, Count(SENT), Accept]));
+        rules.extend([vec![link_local, NeighborDiscovery, Accept], vec![Discard]]);
+        rules
+    }
+
+    fn redirect_dns(&self) -> Vec<Rule> {
+        let standard = Port(dns::PORT, dns::PORT);
+        let redirect = |(protocol, port)| {
+            vec![In(self.tap), self.nameserver(), Is(protocol), standard.clone(), Redirect(port)]
+        };
+        self.dns_ports.map(redirect).into()
+    }
+
+    fn to_host(&self) -> Vec<Rule> {
+        let dns =
+            |(protocol, port)| vec![self.nameserver(), Is(protocol), Port(port, port), Accept];
+        let mut rules = vec![
+            vec![NotIn(self.tap), self.nameserver(), Discard],
+            vec![NotIn(self.tap), Accept],
+            vec![NeighborDiscovery, Accept],
+        ];
+        rules.extend(self.dns_ports.map(dns));
+        rules.push(vec![Goto(REFUSE)]);
+        rules
+    }
+
+    fn to_world(&self) -> Vec<Rule> {
+        let mut rules = vec![
+            vec![NotIn(self.tap), Accept],
+            vec![OutNamed(TAP_PREFIX), Goto(REFUSE)],
+            vec![Established, Accept],
+            vec![Invalid, Discard],
+        ];
+        rules.extend(refuse_each(self.closed));
+        if !self.policy.is_public() {
+            // Any other resolver would carry data to any domain, so it must be named with its port.
+            rules.push(vec![ProtocolIn(TCP_AND_UDP), Port(dns::PORT, dns::PORT), Goto(EGRESS_DNS)]);
+        }
+        rules.push(vec![Goto(EGRESS)]);
+        rules
+    }
+
+    fn to_guest(&self) -> Vec<Rule> {
+        let mut rules = vec![vec![NotOut(self.tap), Accept], vec![NeighborDiscovery, Accept]];
+        rules.extend(self.throttle());
+        rules.extend([vec![Established, Count(RECEIVED), Accept], vec![Discard]]);
+        rules
+    }
+
+    /// Accepts what the entries with `wanted` ports allow, and refuses the rest.
+    fn egress(&self, wanted: impl Fn(Ports) -> bool) -> Vec<Rule> {
+        let (private, public): (Vec<_>, Vec<_>) = (self.policy.ranges().into_iter())
+            .filter(|&(_, ports)| wanted(ports))
+            .partition(|&(range, _)| ranges::within(&ranges::PRIVATE, range));
+        let open = |(range, ports)| accept(Destination(range), ports);
+
+        let mut rules: Vec<Rule> = private.into_iter().map(open).collect();
+        rules.extend(refuse_each(&ranges::PRIVATE));
+        rules.extend(public.into_iter().map(open));
+        for ports in self.policy.domain_ports().into_iter().filter(|&ports| wanted(ports)) {
+            let resolved = |family| DestinationIn(family, resolved_set(family, ports));
+            rules.extend(FAMILIES.map(|family| accept(resolved(family), ports)));
+        }
+        rules.push(vec![Goto(REFUSE)]);
+        rules
+    }
+
+    fn sets(&self) -> Vec<Set> {
+        let mut sets = vec![Set {
+            name: TCP_AND_UDP.into(),
+            key: Key::Protocol,
+            capacity: 2,
+            timeout: None,
+            elements: vec![vec![Protocol::Tcp as u8], vec![Protocol::Udp as u8]],
+        }];
+        for ports in self.policy.domain_ports() {
+            sets.extend(FAMILIES.map(|family| Set {
+                name: resolved_set(family, ports),
+                key: Key::Address(family),
+                capacity: RESOLVED_CAPACITY,
+                timeout: Some(RESOLVED_TIMEOUT),
+                elements: Vec::new(),
+            }));
+        }
+        sets
+    }
+
+    fn throttle(&self) -> Option<Rule> {
+        self.bandwidth.map(|rate| vec![Over(rate.get()), Discard])
+    }
+
+    fn nameserver(&self) -> Step {
+        Destination(IpAddr::from(self.subnet.nameserver()).into())
+    }
+}
+
+/// The set of addresses that lookups have opened on `ports`.
+pub fn resolved_set(family: Family, ports: Ports) -> String {
+    let version = if family == Family::V4 { 4 } else { 6 };
+    match ports {
+        Ports::Any => format!("resolved{version}"),
+        Ports::Between(first, last) => format!("resolved{version}_{first}_{last}"),
+    }
+}
+
+fn accept(destination: Step, ports: Ports) -> Rule {
+    match ports {
+        Ports::Any => vec![destination, Accept],
+        Ports::Between(first, last) => {
+            vec![destination, ProtocolIn(TCP_AND_UDP), Port(first, last), Accept]
+        }
+    }
+}
+
+fn refuse_each(ranges: &[IpNet]) -> impl Iterator<Item = Rule> {
+    ranges.iter().map(|&range| vec![Destination(range), Goto(REFUSE)])
+}
+
+/// Answers at once, so that programs fail rather than wait.
+fn refuse() -> Vec<Rule> {
+    vec![vec![Count(REFUSED)], vec![Is(Protocol::Tcp), Reset], vec![Prohibit]]
+}

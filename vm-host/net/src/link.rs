@@ -1,0 +1,156 @@
+use std::{
+    fs, io,
+    net::IpAddr,
+    num::NonZeroU64,
+    os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
+};
+
+use ipnet::IpNet;
+use tokio::task::{self, JoinSet};
+
+use crate::{
+    Config, Error, Policy,
+    dns::{self, Filter, Resolver, Upstream},
+    firewall::{Firewall, Plan},
+    netlink::conntrack,
+    nftables,
+    random::random,
+    subnet::{Subnet, TAP_PREFIX},
+    tap::Tap,
+};
+
+/// One sandbox's connection to the network.
+///
+/// The VMM must inherit both [`tap`](Self::tap) and [`lease`](Self::lease). The rules then last as
+/// long as the guest does, even if this process is killed. Nothing outlasts them both.
+pub struct Link {
+    // First, so that it closes before the rules that guard it.
+    tap: Tap,
+    resolver: Arc<Resolver>,
+    firewall: Arc<Firewall>,
+    _dns_server: JoinSet<()>,
+}
+
+/// A link's traffic since it was made.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    /// Bytes that the guest sent.
+    pub sent_bytes: u64,
+    /// Bytes that the guest received.
+    pub received_bytes: u64,
+    /// Connections and datagrams that the policy refused.
+    pub refused_connections: u64,
+    /// DNS queries that the policy refused.
+    pub refused_lookups: u64,
+}
+
+impl Link {
+    /// Makes a link that enforces `policy`, with at most `bandwidth` bytes a second each way.
+    pub async fn create(
+        config: &Config,
+        policy: &Policy,
+        bandwidth: Option<NonZeroU64>,
+    ) -> Result<Self, Error> {
+        config.admit(policy)?;
+        let (config, policy) = (config.clone(), policy.clone());
+        task::spawn_blocking(move || Self::build(&config, policy, bandwidth))
+            .await
+            .map_err(|error| Error::during("set up the network")(error.into()))?
+    }
+
+    fn build(
+        config: &Config,
+        policy: Policy,
+        bandwidth: Option<NonZeroU64>,
+    ) -> Result<Self, Error> {
+        let tap = claim_tap(config)?;
+        if !forwards("ipv4")? {
+            return Err(Error::NotForwarding);
+        }
+        tap.add_addresses().map_err(Error::during("give the tap its addresses"))?;
+        let subnet = tap.subnet;
+        (subnet.guests().try_for_each(|guest| conntrack::forget(guest.addr())))
+            .map_err(Error::during("forget an earlier sandbox's connections"))?;
+
+        let server = dns::Server::bind(subnet.nameserver()).map_err(Error::during("serve DNS"))?;
+        let closed = config.closed();
+        let dns_ports = server.ports;
+        let plan =
+            Plan { tap: tap.index, subnet, policy: &policy, closed: &closed, bandwidth, dns_ports };
+        let firewall = Firewall::load(&plan)
+            .map_err(Error::during("load the rules, which need nftables in Linux 5.13 or later"))?;
+        tap.bring_up().map_err(Error::during("bring the tap up"))?;
+        warn_of_other_firewalls().map_err(Error::during("read the host's firewall"))?;
+
+        let firewall = Arc::new(firewall);
+        let upstream =
+            Upstream::new(&config.dns_servers).map_err(Error::during("read /etc/resolv.conf"))?;
+        let filter = Filter { policy, closed, ipv6: subnet.has_ipv6() };
+        let resolver = Arc::new(Resolver::new(filter, upstream, Arc::downgrade(&firewall)));
+        Ok(Self { tap, _dns_server: server.spawn(&resolver), resolver, firewall })
+    }
+
+    /// The tap, with `IFF_VNET_HDR`. It is close-on-exec.
+    pub fn tap(&self) -> BorrowedFd<'_> {
+        self.tap.as_fd()
+    }
+
+    /// What keeps the rules in place. It is close-on-exec, and useless without `CAP_NET_ADMIN`.
+    pub fn lease(&self) -> BorrowedFd<'_> {
+        self.firewall.lease()
+    }
+
+    /// The guest's hardware address.
+    pub fn mac(&self) -> String {
+        self.tap.subnet.mac().map(|byte| format!("{byte:02x}")).join(":")
+    }
+
+    /// The guest's addresses. It has an IPv6 one only if the host forwards IPv6.
+    pub fn addresses(&self) -> Vec<IpNet> {
+        self.tap.subnet.guests().collect()
+    }
+
+    /// The guest's default routes, one for each of its addresses.
+    pub fn gateways(&self) -> Vec<IpAddr> {
+        self.tap.subnet.gateways().map(|gateway| gateway.addr()).collect()
+    }
+
+    /// The servers for the guest's `resolv.conf`.
+    pub fn nameservers(&self) -> Vec<IpAddr> {
+        vec![self.tap.subnet.nameserver().into()]
+    }
+
+    /// The traffic so far.
+    pub async fn usage(&self) -> Result<Usage, Error> {
+        let usage = self.firewall.usage().await.map_err(Error::during("read the counters"))?;
+        Ok(Usage { refused_lookups: self.resolver.refused(), ..usage })
+    }
+}
+
+/// Starts at a random subnet, so that supervisors which start together seldom want the same one.
+fn claim_tap(config: &Config) -> Result<Tap, Error> {
+    let start = random().map_err(Error::during("choose a subnet"))?;
+    Tap::claim(Subnet::all(config, forwards("ipv6")?, u32::from_ne_bytes(start))?)
+        .map_err(Error::during("make a tap with /dev/net/tun"))?
+        .ok_or(Error::PoolExhausted(config.ipv4_pool))
+}
+
+fn forwards(family: &str) -> Result<bool, Error> {
+    match fs::read_to_string(format!("/proc/sys/net/{family}/conf/all/forwarding")) {
+        Ok(setting) => Ok(setting.trim() != "0"),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(Error::during("read the forwarding setting")(error)),
+    }
+}
+
+/// A packet must pass every table, and the others are not ours to change.
+fn warn_of_other_firewalls() -> io::Result<()> {
+    for chain in nftables::dropping_forward_chains()? {
+        tracing::warn!(
+            "the host's chain `{chain}` drops forwarded packets by default; \
+             sandboxes have no network unless it accepts those from and to {TAP_PREFIX}*"
+        );
+    }
+    Ok(())
+}

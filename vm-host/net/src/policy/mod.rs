@@ -1,0 +1,88 @@
+//! What a sandbox may reach.
+
+mod entry;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use hickory_proto::rr::Name;
+use ipnet::IpNet;
+
+pub(crate) use self::entry::Ports;
+use self::entry::{Entry, Host};
+use crate::ranges;
+
+/// Each entry is a rule that every new connection passes through.
+const MAX_ENTRIES: usize = 256;
+
+/// An egress policy.
+#[derive(Clone, Debug)]
+pub struct Policy(Kind);
+
+#[derive(Clone, Debug)]
+enum Kind {
+    Public,
+    Allow(Vec<Entry>),
+}
+
+/// What is wrong with an allow list.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PolicyError {
+    /// It has no entries, or too many.
+    #[error("an allow list needs 1 to {MAX_ENTRIES} entries, and this one has {0}")]
+    Length(usize),
+    /// An entry is malformed.
+    #[error("bad allow list entry {entry:?}: {why}")]
+    Entry { entry: String, why: &'static str },
+}
+
+impl Policy {
+    /// The internet, but no private or link-local range, the host or other sandboxes.
+    pub fn public() -> Self {
+        Self(Kind::Public)
+    }
+
+    /// Only the addresses, CIDRs and domains in `list`, each with an optional `:PORT[-PORT]`.
+    pub fn allow(list: &[String]) -> Result<Self, PolicyError> {
+        if !(1..=MAX_ENTRIES).contains(&list.len()) {
+            return Err(PolicyError::Length(list.len()));
+        }
+        let parse = |entry: &String| {
+            entry.parse().map_err(|why| PolicyError::Entry { entry: entry.clone(), why })
+        };
+        Ok(Self(Kind::Allow(list.iter().map(parse).collect::<Result<_, _>>()?)))
+    }
+
+    pub(crate) fn is_public(&self) -> bool {
+        matches!(self.0, Kind::Public)
+    }
+
+    /// The ranges that are open from the start.
+    pub(crate) fn ranges(&self) -> Vec<(IpNet, Ports)> {
+        let range = |entry: &Entry| match entry.host {
+            Host::Range(range) => Some((range, entry.ports)),
+            _ => None,
+        };
+        match &self.0 {
+            Kind::Public => ranges::EVERYTHING.map(|range| (range, Ports::Any)).into(),
+            Kind::Allow(entries) => entries.iter().filter_map(range).collect(),
+        }
+    }
+
+    /// All the ports that a lookup may open.
+    pub(crate) fn domain_ports(&self) -> BTreeSet<Ports> {
+        self.ports_where(|host| !matches!(host, Host::Range(_)))
+    }
+
+    /// The ports that a lookup of `name` opens: none unless the list has the name.
+    pub(crate) fn ports_of(&self, name: &Name) -> BTreeSet<Ports> {
+        self.ports_where(|host| host.covers(name))
+    }
+
+    fn ports_where(&self, wanted: impl Fn(&Host) -> bool) -> BTreeSet<Ports> {
+        let Kind::Allow(entries) = &self.0 else { return BTreeSet::new() };
+        entries.iter().filter(|entry| wanted(&entry.host)).map(|entry| entry.ports).collect()
+    }
+}
