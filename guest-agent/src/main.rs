@@ -1,3 +1,56 @@
-//! PID 1 of a Lamina guest.
+//! PID 1 of a Lamina guest. It builds the root file system, then runs commands and serves files
+//! for the supervisor at the other end of a virtio-console channel.
 
-fn main() {}
+mod boot;
+mod channel;
+mod error;
+mod files;
+mod forward;
+mod guest;
+mod process;
+mod server;
+mod sys;
+mod upper;
+mod users;
+mod workload;
+
+use std::{convert::Infallible, fmt::Display, io, panic, process::ExitCode, time::Duration};
+
+use rustix::system::RebootCommand;
+
+use crate::error::{Context, Result};
+
+/// The most threads that do file work at once.
+const MAX_THREADS: usize = 128;
+
+fn main() -> ExitCode {
+    // Anywhere else it would mount over a real machine's folders, and then reboot it.
+    if !rustix::process::getpid().is_init() {
+        eprintln!("lamina-guest-agent runs only as PID 1 of a Lamina guest");
+        return ExitCode::FAILURE;
+    }
+    panic::set_hook(Box::new(|panic| give_up(panic)));
+    let Err(error) = run();
+    give_up(&lamina_proto::describe(&error))
+}
+
+fn run() -> Result<Infallible> {
+    boot::mount_early()?;
+    let device = channel::open()?;
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(MAX_THREADS)
+        .thread_keep_alive(Duration::from_secs(1))
+        .build()
+        .doing("start the runtime")?
+        .block_on(server::serve(device))
+}
+
+/// Leaves the cause as the console's last line, and reboots, which makes the VMM exit.
+fn give_up(cause: &dyn Display) -> ! {
+    eprintln!("lamina-guest-agent: {cause}");
+    // There is nowhere left to report a failure. If init exits instead, the kernel panics.
+    let _ = rustix::termios::tcdrain(io::stderr());
+    let _ = rustix::system::reboot(RebootCommand::Restart);
+    std::process::exit(1)
+}

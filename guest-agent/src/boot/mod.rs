@@ -1,0 +1,80 @@
+//! From the initramfs to a root that a container would recognise.
+//!
+//! The images and the upper are mounted in the initramfs, and the overlay is then moved on top of
+//! it. No path leads from the new root to those mounts.
+
+mod etc;
+mod mount;
+mod netlink;
+mod network;
+mod pack;
+mod root;
+mod system;
+
+use std::path::Path;
+
+use lamina_proto::inner::v1::{
+    BootRequest,
+    boot_request::{self, mount::Source},
+};
+use rustix::mount::MountAttrFlags;
+pub use system::mount_early;
+
+use self::{
+    mount::{FileSystem, Mount},
+    pack::Pack,
+};
+use crate::{
+    error::{Error, Result},
+    files,
+    guest::{Defaults, Guest},
+    workload::Workload,
+};
+
+pub fn boot(request: &BootRequest) -> Result<Guest> {
+    let guest = build(request).map_err(|error| Error::Boot(error.into()))?;
+    // These fail for the caller's reasons, such as an unknown owner.
+    for file in &request.files {
+        files::write_initial(&guest.defaults, file)?;
+    }
+    Ok(guest)
+}
+
+fn build(request: &BootRequest) -> Result<Guest> {
+    system::configure(request)?;
+    network::configure(request.interface.as_ref())?;
+
+    let mut pack = Pack::open()?;
+    let (overlay, upper) = root::assemble(&mut pack, request)?;
+    let extra =
+        request.mounts.iter().map(|mount| prepare(&mut pack, mount)).collect::<Result<Vec<_>>>()?;
+    pack.check_dax()?;
+    let etc = etc::Files::write(request)?;
+
+    root::enter(&overlay)?;
+    let cgroups = system::mount_usual(&upper)?;
+    etc.attach(&upper)?;
+    for (mount, wanted) in extra.iter().zip(&request.mounts) {
+        mount.attach(&upper.make_folder_mount_point(&Path::new("/").join(&wanted.path))?)?;
+    }
+
+    let defaults = Defaults {
+        hostname: request.hostname.clone(),
+        user: request.user.clone(),
+        working_dir: Path::new("/").join(&request.working_dir),
+    };
+    Ok(Guest { defaults, upper, workload: Workload::create(cgroups.into())? })
+}
+
+fn prepare(pack: &mut Pack, mount: &boot_request::Mount) -> Result<Mount> {
+    let mut flags = MountAttrFlags::empty();
+    flags.set(MountAttrFlags::MOUNT_ATTR_RDONLY, mount.read_only);
+    match &mount.source {
+        Some(Source::TmpfsBytes(size)) => {
+            FileSystem::tmpfs(*size, "1777")?.mount(flags | mount::DATA_ONLY)
+        }
+        Some(Source::VirtiofsTag(tag)) => FileSystem::new("virtiofs", tag)?.mount(flags),
+        Some(Source::Image(range)) => pack.mount(range).map(|image| image.mount),
+        None => Err(Error::invalid(format!("the mount at {} has no source", mount.path))),
+    }
+}

@@ -1,0 +1,104 @@
+//! Mounts that are made first and given a place later.
+
+use std::{
+    fs, io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    path::Path,
+};
+
+use rustix::{
+    fs::CWD,
+    io::Errno,
+    mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags},
+};
+
+use crate::error::{Context, Result};
+
+/// No devices and no set-user-ID programs.
+pub const DATA_ONLY: MountAttrFlags =
+    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+
+/// A file system that is being configured.
+pub struct FileSystem {
+    kind: &'static str,
+    context: OwnedFd,
+}
+
+impl FileSystem {
+    pub fn new(kind: &'static str, source: &str) -> Result<Self> {
+        let context =
+            mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC).doing(format_args!("mount {kind}"))?;
+        Self { kind, context }.with("source", source)
+    }
+
+    /// A size of 0 means half of the guest's memory.
+    pub fn tmpfs(size: u64, mode: &str) -> Result<Self> {
+        let tmpfs = Self::new("tmpfs", "tmpfs")?.with("mode", mode)?;
+        if size == 0 { Ok(tmpfs) } else { tmpfs.with("size", &size.to_string()) }
+    }
+
+    pub fn with(self, key: &str, value: &str) -> Result<Self> {
+        self.explain(mount::fsconfig_set_string(&self.context, key, value))?;
+        Ok(self)
+    }
+
+    pub fn flag(self, key: &str) -> Result<Self> {
+        self.explain(mount::fsconfig_set_flag(&self.context, key))?;
+        Ok(self)
+    }
+
+    pub fn mount(self, flags: MountAttrFlags) -> Result<Mount> {
+        self.explain(mount::fsconfig_create(&self.context))?;
+        self.explain(mount::fsmount(&self.context, FsMountFlags::FSMOUNT_CLOEXEC, flags)).map(Mount)
+    }
+
+    /// Adds the kernel's own words to an error, since the number is nearly always EINVAL.
+    fn explain<T>(&self, result: Result<T, Errno>) -> Result<T> {
+        let explained = result.map_err(|errno| {
+            let mut message = [0; 512];
+            match rustix::io::read(&self.context, &mut message) {
+                // A letter for the severity and a space come first.
+                Ok(size @ 2..) => io::Error::other(format!(
+                    "{errno}: {}",
+                    String::from_utf8_lossy(&message[2..size]).trim_end()
+                )),
+                _ => errno.into(),
+            }
+        });
+        explained.doing(format_args!("mount {}", self.kind))
+    }
+}
+
+pub struct Mount(OwnedFd);
+
+impl Mount {
+    /// A second view of the file or folder at `path`.
+    pub fn bind(path: &Path) -> Result<Self> {
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+        mount::open_tree(CWD, path, flags).map(Self).doing(format_args!("bind {}", path.display()))
+    }
+
+    /// Puts or moves the mount on `path`. A symbolic link there is covered, not followed.
+    pub fn attach(&self, path: &Path) -> Result<()> {
+        mount::move_mount(&self.0, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+            .doing(format_args!("mount on {}", path.display()))
+    }
+
+    /// Makes the folder `path`, which must not be in the overlay, and puts the mount on it.
+    pub fn attach_new(&self, path: &Path) -> Result<()> {
+        fs::create_dir_all(path).at(path)?;
+        self.attach(path)
+    }
+}
+
+impl AsFd for Mount {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl From<Mount> for OwnedFd {
+    fn from(mount: Mount) -> Self {
+        mount.0
+    }
+}

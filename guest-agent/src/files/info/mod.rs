@@ -1,0 +1,68 @@
+//! Describes files and lists folders.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::BinaryHeap,
+    ffi::OsString,
+    fs,
+    os::unix::{ffi::OsStringExt, fs::MetadataExt},
+    path::Path,
+};
+
+use lamina_proto::{
+    page,
+    v1::{FileInfo, ListFilesResponse, file_info::Type},
+};
+use prost_types::Timestamp;
+
+use super::{walk::names_in, write::MODE_BITS};
+use crate::error::{Context, Error, Result};
+
+pub fn describe(path: &Path, follow: bool) -> Result<FileInfo> {
+    let metadata = if follow { fs::metadata(path) } else { fs::symlink_metadata(path) }.at(path)?;
+    let (kind, target) = match metadata.file_type() {
+        kind if kind.is_file() => (Type::File, None),
+        kind if kind.is_dir() => (Type::Directory, None),
+        kind if kind.is_symlink() => (Type::Symlink, Some(fs::read_link(path).at(path)?)),
+        _ => (Type::Other, None),
+    };
+    Ok(FileInfo {
+        name: path.file_name().unwrap_or("/".as_ref()).to_string_lossy().into(),
+        r#type: kind.into(),
+        size_bytes: metadata.len(),
+        mode: metadata.mode() & MODE_BITS,
+        uid: metadata.uid(),
+        gid: metadata.gid(),
+        modify_time: Some(Timestamp {
+            seconds: metadata.mtime(),
+            nanos: metadata.mtime_nsec().try_into().unwrap_or(0),
+        }),
+        link_target: target.unwrap_or_default().to_string_lossy().into(),
+    })
+}
+
+/// A token is the last name of the page before, in hex since it need not be UTF-8. Memory follows
+/// the page's size, not the folder's.
+pub fn list(folder: &Path, page_size: u32, page_token: &str) -> Result<ListFilesResponse> {
+    let after =
+        hex::decode(page_token).map_err(|_| Error::invalid("the page token is malformed"))?;
+    let after = OsString::from_vec(after);
+    let mut first = BinaryHeap::new();
+    for name in names_in(folder).at(folder)? {
+        first.extend(Some(name.at(folder)?).filter(|name| *name > after));
+        // One more than a page shows whether another follows.
+        if first.len() > page::size(page_size) + 1 {
+            first.pop();
+        }
+    }
+
+    let (names, next_page_token) =
+        page::take(first.into_sorted_vec(), page_size, |name| hex::encode(name.as_encoded_bytes()));
+    let described = names.iter().map(|name| describe(&folder.join(name), false));
+    let files = described
+        .filter(|file| !file.as_ref().is_err_and(Error::is_missing_file))
+        .collect::<Result<_>>()?;
+    Ok(ListFilesResponse { files, next_page_token })
+}

@@ -1,0 +1,130 @@
+//! Creates or replaces one file in one step.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    ffi::OsStr,
+    fs::{self, File, Permissions},
+    io::{self, ErrorKind, Read},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
+    },
+    path::{Path, PathBuf},
+};
+
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use super::{make_folders, resolve, stream::copy};
+use crate::{
+    error::{Context, Error, Result},
+    sys::if_present,
+    users::Owner,
+};
+
+const DRAFT_PREFIX: &str = ".lamina-upload-";
+pub const DEFAULT_MODE: u32 = 0o644;
+pub const MODE_BITS: u32 = 0o7777;
+
+/// Who gets what is written.
+#[derive(Clone, Copy)]
+pub enum Ownership {
+    /// The caller named an owner.
+    Given(Owner),
+    /// A file that is replaced keeps its owner, and new ones go to this one.
+    Default(Owner),
+}
+
+impl Ownership {
+    pub fn of(self, replaced: Option<&fs::Metadata>) -> Owner {
+        match (self, replaced) {
+            (Self::Default(_), Some(replaced)) => {
+                Owner { uid: replaced.uid(), gid: replaced.gid() }
+            }
+            (Self::Given(owner) | Self::Default(owner), _) => owner,
+        }
+    }
+}
+
+/// Writes `content` to the file that `path` leads to, and makes its missing folders.
+pub fn write_file(
+    path: &Path,
+    mode: Option<u32>,
+    ownership: Ownership,
+    content: impl Read,
+) -> Result<()> {
+    if let Some(mode) = mode.filter(|mode| mode & !MODE_BITS != 0) {
+        return Err(Error::invalid(format!("{mode:#o} is not a set of permission bits")));
+    }
+    let target = resolve(path).at(path)?;
+    let existing = if_present(fs::metadata(&target)).at(path)?;
+    if path.as_os_str().as_bytes().ends_with(b"/")
+        || existing.as_ref().is_some_and(|existing| !existing.is_file())
+    {
+        return Err(Error::NotRegular(path.into()));
+    }
+    make_folders(target.parent().unwrap_or(&target), ownership.of(None))?;
+
+    let mode = mode.or(existing.as_ref().map(MetadataExt::mode)).unwrap_or(DEFAULT_MODE);
+    let mut draft = Draft::beside(&target).at(path)?;
+    copy(content, &mut draft.file)
+        .and_then(|_| draft.publish(mode, ownership.of(existing.as_ref())))
+        .at(path)
+}
+
+/// Whether `name` is that of a write in progress.
+pub fn is_unfinished(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(DRAFT_PREFIX.as_bytes())
+}
+
+/// A file that takes its target's place once it is whole, and is removed otherwise.
+pub struct Draft<'a> {
+    pub file: File,
+    path: PathBuf,
+    target: &'a Path,
+}
+
+impl<'a> Draft<'a> {
+    pub fn beside(target: &'a Path) -> io::Result<Self> {
+        let mut random = [0; 8];
+        getrandom(&mut random, GetRandomFlags::INSECURE)?;
+        let path =
+            target.with_file_name(format!("{DRAFT_PREFIX}{:016x}", u64::from_ne_bytes(random)));
+        Ok(Self {
+            file: File::options().write(true).create_new(true).mode(0o600).open(&path)?,
+            path,
+            target,
+        })
+    }
+
+    pub fn publish(self, mode: u32, owner: Owner) -> io::Result<()> {
+        set_access(&self.file, mode, owner)?;
+        match fs::rename(&self.path, self.target) {
+            // A mount point, such as /etc/hosts, can only be written in place.
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => {
+                let mut target = File::options()
+                    .write(true)
+                    .truncate(true)
+                    .custom_flags(libc::O_NONBLOCK)
+                    .open(self.target)?;
+                copy(File::open(&self.path)?, &mut target)?;
+                set_access(&target, mode, owner)
+            }
+            renamed => renamed,
+        }
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        // It is gone if it was published, and otherwise the first error is the one to report.
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// The owner comes first, since changing it clears the set-user-ID bit.
+fn set_access(file: &File, mode: u32, owner: Owner) -> io::Result<()> {
+    fchown(file, Some(owner.uid), Some(owner.gid))?;
+    file.set_permissions(Permissions::from_mode(mode & MODE_BITS))
+}

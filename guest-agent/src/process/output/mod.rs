@@ -1,0 +1,52 @@
+//! Carries one of a command's streams to its reader.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    io::{self, ErrorKind},
+    pin::pin,
+};
+
+use bytes::Bytes;
+
+use crate::sys::Pipe;
+
+/// More than a terminal buffers.
+const TERMINAL_CAPACITY: usize = 128 * 1024;
+
+/// Passes on what `pipe` gives until it ends, or until `cutoff` and then what it holds by that time.
+/// Nothing is read while `deliver` waits, which holds the writer back.
+///
+/// The cutoff is for background processes that keep the pipe open. They would die of SIGPIPE if it
+/// were closed, so what they write later is read and dropped.
+pub async fn relay<F: Future>(
+    pipe: Pipe,
+    cutoff: impl Future,
+    deliver: impl Fn(Bytes) -> F,
+) -> io::Result<()> {
+    let mut cutoff = pin!(cutoff);
+    loop {
+        let piece = tokio::select! {
+            biased;
+            _ = &mut cutoff => break,
+            piece = pipe.next() => piece?,
+        };
+        let Some(piece) = piece else { return Ok(()) };
+        deliver(piece).await;
+    }
+
+    let mut owed = rustix::pipe::fcntl_getpipe_size(&pipe).unwrap_or(TERMINAL_CAPACITY);
+    while owed > 0 {
+        let piece = match pipe.try_next() {
+            Ok(Some(piece)) => piece,
+            Ok(None) => return Ok(()),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+            Err(error) => return Err(error),
+        };
+        owed = owed.saturating_sub(piece.len());
+        deliver(piece).await;
+    }
+    tokio::spawn(async move { while let Ok(Some(_)) = pipe.next().await {} });
+    Ok(())
+}

@@ -1,0 +1,167 @@
+//! One command, from its fork to its exit event.
+
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{FutureExt, future::try_join_all};
+use lamina_proto::v1::{
+    Command, Exit, Output, Process, TerminalSize, exit, output::Stream, process_event::Event,
+};
+use rustix::process::{Pid, WaitStatus};
+use tokio::{
+    sync::{Mutex, mpsc},
+    time,
+};
+
+use super::{
+    output,
+    reaper::{self, Reaper},
+    stdio::{self, Input},
+};
+use crate::{
+    error::{Context, Error, Result},
+    sys::{
+        Pipe, Signal,
+        exec::{self, Program, Step},
+    },
+    workload::Cgroup,
+};
+
+/// How long after a command's end its descendants can still add to its output, as in `cmd > >(tee log)`.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub type Outputs = Vec<(Stream, Pipe)>;
+
+pub struct Running {
+    id: u64,
+    pid: Pid,
+    status: reaper::Status,
+    cgroup: Cgroup,
+    input: Mutex<Option<Input>>,
+    terminal: Option<OwnedFd>,
+}
+
+impl Running {
+    /// Returns once the program runs.
+    pub async fn start(
+        id: u64,
+        command: &Command,
+        program: &Program,
+        cgroup: Cgroup,
+        reaper: &Reaper,
+    ) -> Result<(Arc<Self>, Outputs)> {
+        let (ends, streams) =
+            stdio::open(command, program.uid).doing("open the command's streams")?;
+        let (pid, report) =
+            exec::start(program, streams, cgroup.as_fd()).doing("start a process")?;
+        let status = reaper.watch(pid);
+        let running =
+            Self { id, pid, status, cgroup, input: ends.input.into(), terminal: ends.terminal };
+        match report.failure().await.doing("hear from a new process")? {
+            None => Ok((Arc::new(running), ends.outputs)),
+            Some((step, cause)) => {
+                running.ended().await;
+                Err(explain(step, cause, program))
+            }
+        }
+    }
+
+    /// Sends all of the command's events. Without a reader the command runs on, and they are dropped.
+    pub async fn report(
+        &self,
+        outputs: Outputs,
+        timeout: Option<Duration>,
+        events: &mpsc::Sender<Result<Event>>,
+    ) {
+        let send = |event| events.send(event).map(drop);
+        let pid = self.pid.as_raw_pid().unsigned_abs();
+        send(Ok(Event::Process(Process { pid, ..Process::default() }))).await;
+
+        let relays = outputs.into_iter().map(|(stream, pipe)| {
+            let deliver = move |data| {
+                send(Ok(Event::Output(Output { stream: stream.into(), data, offset: 0 })))
+            };
+            output::relay(pipe, self.ended().then(|_| time::sleep(LINGER)), deliver)
+        });
+        let (exit, relayed) = tokio::join!(self.wait(timeout), try_join_all(relays));
+        send(relayed.doing("read the command's output").and(exit).map(Event::Exit)).await;
+    }
+
+    async fn wait(&self, timeout: Option<Duration>) -> Result<Exit> {
+        let timed_out = match timeout {
+            Some(timeout) => time::timeout(timeout, self.ended()).await.is_err(),
+            None => false,
+        };
+        if timed_out {
+            self.signal(Signal::KILL, true)?;
+        }
+        let status = self.ended().await.and_then(|status| {
+            let code = status.exit_status().map(|code| exit::Status::Code(code.unsigned_abs()));
+            code.or(status
+                .terminating_signal()
+                .map(|signal| exit::Status::Signal(signal.unsigned_abs())))
+        });
+        let out_of_memory = self.cgroup.oom_kills().doing("read the command's memory events")? > 0;
+        Ok(Exit { status, timed_out, out_of_memory, sandbox_stopped: false })
+    }
+
+    /// Waits for the command's own process, but not for its descendants.
+    pub async fn ended(&self) -> Option<WaitStatus> {
+        self.status.clone().wait_for(Option::is_some).await.ok().and_then(|status| *status)
+    }
+
+    pub async fn write_stdin(&self, data: &[u8], close: bool) -> Result<()> {
+        let write = async {
+            let mut input = self.input.lock().await;
+            match input.as_mut() {
+                Some(input) => input.write(data).await.doing("write to the command")?,
+                None if data.is_empty() => {}
+                None => return Err(Error::invalid("the command's standard input is not open")),
+            }
+            match input.take_if(|_| close) {
+                Some(input) => input.close().await.doing("end the command's input"),
+                None => Ok(()),
+            }
+        };
+        tokio::select! {
+            biased;
+            written = write => written,
+            _ = self.ended() => Err(Error::Exited(self.id)),
+        }
+    }
+
+    pub fn signal(&self, signal: Signal, tree: bool) -> Result<()> {
+        let sent = match (tree, *self.status.borrow()) {
+            (true, _) => self.cgroup.signal(signal),
+            (false, None) => signal.send(self.pid),
+            (false, Some(_)) => return Err(Error::Exited(self.id)),
+        };
+        sent.doing("signal the command")
+    }
+
+    pub fn resize(&self, size: TerminalSize) -> Result<()> {
+        let terminal =
+            self.terminal.as_ref().ok_or_else(|| Error::invalid("the command has no terminal"))?;
+        stdio::resize(terminal, size).doing("resize the terminal")
+    }
+}
+
+fn explain(step: Step, source: io::Error, program: &Program) -> Error {
+    let name = program.args[0].to_string_lossy().into_owned();
+    match step {
+        Step::Prepare => Error::System { action: "prepare a process".into(), source },
+        Step::EnterFolder => {
+            Error::File { path: program.folder.to_string_lossy().into_owned().into(), source }
+        }
+        Step::Find => Error::CommandNotFound(name),
+        Step::FindInterpreter => Error::CommandNotExecutable {
+            program: name,
+            source: io::Error::other("its interpreter is missing"),
+        },
+        Step::Execute => Error::CommandNotExecutable { program: name, source },
+    }
+}

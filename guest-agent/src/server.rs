@@ -1,0 +1,180 @@
+//! Serves both services on the channel, and routes each of AgentService's calls to its module.
+
+use std::{
+    convert::Infallible,
+    fs::File,
+    io::{self, ErrorKind},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use hyper::{server::conn::http2, service::service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use lamina_proto::{
+    channel::{CONNECTION_WINDOW, STREAM_WINDOW},
+    inner::v1::{
+        BootRequest, ShutdownRequest, SpawnRequest, WriteStdinRequest,
+        agent_service_server::{self, AgentService, AgentServiceServer},
+    },
+    v1::{
+        FileData, ForwardPortRequest, ForwardPortResponse, ProcessEvent, ResizeTerminalRequest,
+        SandboxUsage, SignalProcessRequest, file_service_server::FileServiceServer,
+    },
+};
+use tonic::{
+    Request, Response, Status, Streaming,
+    codegen::{BoxStream, Service},
+};
+
+use crate::{
+    boot,
+    error::{Context, Error, Result},
+    files::{self, Files},
+    forward,
+    guest::Slot,
+    process::{self, Processes},
+    sys::{Pipe, Signal, blocking},
+};
+
+/// Boot carries a public request's 4 MiB of files, and a little more.
+const MAX_REQUEST_BYTES: usize = 8 << 20;
+const MAX_FRAME_BYTES: u32 = 128 * 1024;
+/// What a stream whose reader has stalled may queue.
+const SEND_BUFFER_BYTES: usize = 64 * 1024;
+
+pub type Reply<T> = Result<Response<T>, Status>;
+
+/// Replies with a stream of the agent's own results.
+pub fn streamed<T>(
+    items: impl futures::Stream<Item = Result<T>> + Send + 'static,
+) -> Reply<BoxStream<T>> {
+    Ok(Response::new(Box::pin(items.map_err(Status::from))))
+}
+
+/// Serves until the channel breaks. There is only ever one connection.
+pub async fn serve(device: File) -> Result<Infallible> {
+    let guest = Slot::default();
+    let agent = Agent {
+        guest: guest.clone(),
+        booting: AtomicBool::new(false),
+        processes: Processes::start()?,
+    };
+    let agent = AgentServiceServer::new(agent).max_decoding_message_size(MAX_REQUEST_BYTES);
+    let files = FileServiceServer::new(Files::new(guest));
+    let router = service_fn(move |request: hyper::Request<_>| {
+        match request.uri().path().split('/').nth(1) {
+            Some(agent_service_server::SERVICE_NAME) => agent.clone().call(request),
+            _ => files.clone().call(request),
+        }
+    });
+
+    let channel = Pipe::new(device.into()).doing("watch the channel")?;
+    // The limits on streams and resets guard against hostile peers, and would end the connection.
+    let closed = http2::Builder::new(TokioExecutor::new())
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(MAX_FRAME_BYTES)
+        .max_send_buf_size(SEND_BUFFER_BYTES)
+        .max_concurrent_streams(None)
+        .max_pending_accept_reset_streams(usize::MAX)
+        .max_local_error_reset_streams(None)
+        .auto_date_header(false)
+        .serve_connection(TokioIo::new(channel), router)
+        .await;
+    Err(closed.map_or_else(io::Error::other, |()| ErrorKind::ConnectionAborted.into()))
+        .doing("serve the supervisor")
+}
+
+struct Agent {
+    guest: Slot,
+    booting: AtomicBool,
+    processes: Arc<Processes>,
+}
+
+#[tonic::async_trait]
+impl AgentService for Agent {
+    type SpawnStream = BoxStream<ProcessEvent>;
+    type ForwardPortStream = BoxStream<ForwardPortResponse>;
+    type FreezeUpperStream = BoxStream<()>;
+    type ExportUpperStream = BoxStream<FileData>;
+
+    async fn boot(&self, request: Request<BootRequest>) -> Reply<()> {
+        if self.booting.swap(true, Ordering::Relaxed) {
+            return Err(Error::invalid("a guest boots only once").into());
+        }
+        let guest = blocking(move || boot::boot(request.get_ref())).await?;
+        self.guest.fill(Arc::new(guest));
+        Ok(Response::new(()))
+    }
+
+    async fn spawn(&self, request: Request<SpawnRequest>) -> Reply<Self::SpawnStream> {
+        let SpawnRequest { process_id, command } = request.into_inner();
+        streamed(
+            self.processes
+                .spawn(self.guest.get()?, process_id, command.unwrap_or_default())
+                .await?,
+        )
+    }
+
+    async fn write_stdin(&self, request: Request<WriteStdinRequest>) -> Reply<()> {
+        let WriteStdinRequest { process_id, data, close } = request.into_inner();
+        Ok(Response::new(self.processes.get(process_id)?.write_stdin(&data, close).await?))
+    }
+
+    async fn signal_process(&self, request: Request<SignalProcessRequest>) -> Reply<()> {
+        let SignalProcessRequest { process_id, signal, tree, .. } = request.into_inner();
+        Ok(Response::new(self.processes.get(process_id)?.signal(Signal::new(signal)?, tree)?))
+    }
+
+    async fn resize_terminal(&self, request: Request<ResizeTerminalRequest>) -> Reply<()> {
+        let ResizeTerminalRequest { process_id, size, .. } = request.into_inner();
+        let size = size.ok_or_else(|| Error::invalid("the new size is missing"))?;
+        Ok(Response::new(self.processes.get(process_id)?.resize(size)?))
+    }
+
+    async fn get_usage(&self, _: Request<()>) -> Reply<SandboxUsage> {
+        let guest = self.guest.get()?;
+        Ok(Response::new(SandboxUsage {
+            upper_bytes: guest.upper.bytes_in_memory()?,
+            ..guest.workload.usage()?
+        }))
+    }
+
+    async fn forward_port(
+        &self,
+        request: Request<Streaming<ForwardPortRequest>>,
+    ) -> Reply<Self::ForwardPortStream> {
+        streamed(forward::connect(request.into_inner()).await?)
+    }
+
+    async fn freeze_upper(&self, _: Request<()>) -> Reply<Self::FreezeUpperStream> {
+        let frozen = self.guest.get()?.upper.freeze().await?;
+        let hold = stream::once(async move {
+            let _until_dropped = frozen;
+            std::future::pending().await
+        });
+        streamed(stream::iter([Ok(())]).chain(hold))
+    }
+
+    async fn export_upper(&self, _: Request<()>) -> Reply<Self::ExportUpperStream> {
+        let guest = self.guest.get()?;
+        streamed(files::download(move |out| {
+            let _paused = guest.workload.pause()?;
+            guest.upper.export(out)
+        }))
+    }
+
+    async fn shutdown(&self, request: Request<ShutdownRequest>) -> Reply<()> {
+        let ShutdownRequest { signal, grace } = request.into_inner();
+        let guest = self.guest.get()?;
+        let grace = grace.map_or(Ok(Duration::ZERO), process::duration)?;
+        let stopped = self.processes.stop_all(&guest.workload, signal, grace).await;
+        // Whatever became of the commands, their writes must reach the disk.
+        blocking(move || guest.upper.flush()).await?;
+        Ok(Response::new(stopped?))
+    }
+}

@@ -1,0 +1,156 @@
+//! The cgroups that hold all commands, and the limits that keep the agent answering.
+//!
+//! ```text
+//! /                    the agent
+//! /workload            limits on memory and tasks; one share of the CPU against the agent's
+//! /workload/<id>       one command and its descendants
+//! ```
+
+mod cgroup;
+mod memory;
+
+use std::{
+    fs,
+    io::{self, ErrorKind},
+    os::fd::OwnedFd,
+    sync::{Mutex, MutexGuard},
+    time::Duration,
+};
+
+pub use cgroup::Cgroup;
+use lamina_proto::v1::SandboxUsage;
+
+use self::{cgroup::number, memory::Budget};
+use crate::{
+    error::{Context, Error, Result},
+    sys::{Signal, lock, wait_for},
+};
+
+const CONTROLLERS: &str = "+cpu +memory +pids";
+/// For the kernel's threads and the agent's.
+const RESERVED_TASKS: u64 = crate::MAX_THREADS as u64 + 128;
+const MIN_TASKS: u64 = 64;
+
+pub struct Workload {
+    cgroup: Cgroup,
+    memory: Budget,
+    max_tasks: u64,
+    /// Ended commands whose cgroups may still hold descendants.
+    retired: Mutex<Vec<u64>>,
+    pausing: Mutex<()>,
+}
+
+impl Workload {
+    pub fn create(root: OwnedFd) -> Result<Self> {
+        let create = || {
+            let root = Cgroup::from(root);
+            root.write("cgroup.subtree_control", CONTROLLERS)?;
+            let cgroup = root.create_child("workload")?;
+            cgroup.write("cgroup.subtree_control", CONTROLLERS)?;
+            let limit = |name| number(&fs::read_to_string(format!("/proc/sys/kernel/{name}"))?);
+            let max_tasks = limit("threads-max")?
+                .min(limit("pid_max")?)
+                .saturating_sub(RESERVED_TASKS)
+                .max(MIN_TASKS);
+            cgroup.write("pids.max", max_tasks)?;
+            let memory = Budget::measure()?;
+            io::Result::Ok(Self {
+                cgroup,
+                memory,
+                max_tasks,
+                retired: Mutex::default(),
+                pausing: Mutex::default(),
+            })
+        };
+        create().doing("set up the workload's cgroup")
+    }
+
+    /// Makes a command's cgroup. It cannot take all tasks, so another command can still clean up.
+    pub fn admit(&self, id: u64) -> Result<Cgroup> {
+        self.sweep();
+        self.fit_memory()?;
+        let cgroup =
+            self.cgroup.create_child(&id.to_string()).doing("make the command's cgroup")?;
+        cgroup
+            .write("pids.max", self.max_tasks - self.max_tasks / 8)
+            .doing("limit the command's tasks")?;
+        Ok(cgroup)
+    }
+
+    /// Removes a command's cgroup, now or once its descendants have ended.
+    pub fn retire(&self, id: u64) {
+        lock(&self.retired).push(id);
+        self.sweep();
+    }
+
+    fn sweep(&self) {
+        let is_busy = |id: &u64| {
+            self.cgroup
+                .remove_child(&id.to_string())
+                .is_err_and(|error| error.kind() == ErrorKind::ResourceBusy)
+        };
+        lock(&self.retired).retain(is_busy);
+    }
+
+    /// Follows the agent's own writes to tmpfs with the workload's memory limit.
+    pub fn fit_memory(&self) -> Result<()> {
+        self.memory.apply(&self.cgroup).doing("limit the workload's memory")
+    }
+
+    pub fn check_room(&self) -> Result<()> {
+        if self.memory.has_room().doing("measure free memory")? {
+            Ok(())
+        } else {
+            Err(Error::LowMemory)
+        }
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        self.cgroup.signal(signal).doing("signal the workload")
+    }
+
+    pub fn is_empty(&self) -> Result<bool> {
+        Ok(self.cgroup.counter("cgroup.events", "populated").doing("watch the workload")? == 0)
+    }
+
+    /// Stops every process until the result is dropped. Blocks until they have all stopped.
+    pub fn pause(&self) -> Result<Paused<'_>> {
+        let paused = Paused { cgroup: &self.cgroup, _turn: lock(&self.pausing) };
+        let frozen = || Ok((self.cgroup.counter("cgroup.events", "frozen")? == 1).then_some(()));
+        self.cgroup
+            .write("cgroup.freeze", 1)
+            .and_then(|()| wait_for(frozen))
+            .doing("pause the workload")?;
+        Ok(paused)
+    }
+
+    pub fn usage(&self) -> Result<SandboxUsage> {
+        let measure = || {
+            let cpu_time = Duration::from_micros(self.cgroup.counter("cpu.stat", "usage_usec")?);
+            let memory = self.cgroup.read("memory.stat")?;
+            let cache = cgroup::counter(&memory, "file")?
+                .saturating_sub(cgroup::counter(&memory, "shmem")?);
+            io::Result::Ok(SandboxUsage {
+                cpu_time: cpu_time.try_into().ok(),
+                memory_bytes: number(&self.cgroup.read("memory.current")?)?.saturating_sub(cache),
+                oom_kills: self.cgroup.oom_kills()?,
+                tasks: number(&self.cgroup.read("pids.current")?)?,
+                ..SandboxUsage::default()
+            })
+        };
+        measure().doing("measure the workload")
+    }
+}
+
+pub struct Paused<'a> {
+    cgroup: &'a Cgroup,
+    _turn: MutexGuard<'a, ()>,
+}
+
+impl Drop for Paused<'_> {
+    fn drop(&mut self) {
+        if let Err(error) = self.cgroup.write("cgroup.freeze", 0) {
+            eprintln!("lamina-guest-agent: cannot resume the workload: {error}");
+        }
+    }
+}
