@@ -1,1 +1,65 @@
 //! The stateless service that turns OCI images into EROFS blobs.
+//!
+//! A pull, an import and a commit differ only in where documents and layers come from. Each
+//! converts the layers that the store lacks, merges their metadata, publishes the image's record,
+//! and last points a name at it, so a failure at any step leaves no image half made.
+
+mod commit;
+mod config;
+mod credentials;
+mod error;
+mod events;
+mod import;
+mod job;
+mod layer;
+pub mod oci;
+mod pipe;
+mod pull;
+mod push;
+mod registry;
+mod service;
+
+use std::sync::Arc;
+
+use lamina_blobstore::{ImageName, Store, StoredImage, Tenant};
+use lamina_proto::v1::builder_service_server::BuilderServiceServer;
+use lamina_service::Services;
+
+pub use crate::{
+    config::{Config, ConfigError, Mirror, RegistryConfig},
+    credentials::{CredentialsError, docker_credentials},
+};
+use crate::{error::Error, layer::Converter, registry::Registries, service::Service};
+
+/// A builder, ready to be served.
+pub struct Builder(Arc<Shared>);
+
+/// What all calls share.
+struct Shared {
+    config: Arc<Config>,
+    store: Store,
+    registries: Registries,
+    converter: Converter,
+}
+
+impl Builder {
+    /// Does no I/O: CAs and credentials are read when a registry first needs them.
+    pub fn new(config: Config, store: Store) -> Result<Self, ConfigError> {
+        config.check()?;
+        let config = Arc::new(config);
+        let registries = Registries::new(config.clone());
+        let converter = Converter::new(config.concurrent_layers);
+        Ok(Self(Arc::new(Shared { config, store, registries, converter })))
+    }
+
+    /// `lamina.v1.BuilderService`.
+    pub fn services(&self) -> Services {
+        Services::default().with(BuilderServiceServer::new(Service(self.0.clone())))
+    }
+}
+
+impl Shared {
+    async fn find_image(&self, tenant: &Tenant, name: &ImageName) -> Result<StoredImage, Error> {
+        self.store.find_image(tenant, name).await?.ok_or_else(|| Error::NoImage(name.clone()))
+    }
+}

@@ -1,0 +1,127 @@
+//! What an operator can set. `docs/registries.md` describes each key.
+
+use std::{
+    collections::BTreeMap,
+    num::{NonZeroU16, NonZeroU32},
+    path::PathBuf,
+    time::Duration,
+};
+
+use lamina_blobstore::ImageName;
+use serde::Deserialize;
+
+use crate::credentials::same_registry;
+
+/// A builder's configuration.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// How many layers are converted at once, over all calls.
+    pub concurrent_layers: NonZeroU16,
+    /// How often a request is made before its failure is final.
+    pub attempts: NonZeroU32,
+    /// How long a registry, or a caller who uploads a layer, may be silent.
+    #[serde(with = "humantime_serde")]
+    pub stall_timeout: Duration,
+    /// Docker's `config.json`, in place of the user's own.
+    pub docker_config: Option<PathBuf>,
+    /// PEM files of CAs to trust beside the system's.
+    pub ca_files: Vec<PathBuf>,
+    /// Whether to fetch a layer that its registry lacks from the URLs that its manifest lists.
+    pub foreign_layers: bool,
+    /// Settings by registry, such as "docker.io" or "10.0.0.5:5000".
+    pub registries: BTreeMap<String, RegistryConfig>,
+}
+
+/// The settings of one registry.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RegistryConfig {
+    /// Where to look first, in order.
+    pub mirrors: Vec<Mirror>,
+    /// Its layers go in the scope that all tenants share.
+    pub trusted: bool,
+    /// It speaks HTTP without TLS.
+    pub plain_http: bool,
+}
+
+/// A registry that stands in for another: `[https://|http://]HOST[:PORT][/PREFIX]`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Mirror {
+    pub(crate) host: String,
+    /// Goes before each repository's name. Empty, or ends with a slash.
+    pub(crate) prefix: String,
+    plain_http: bool,
+}
+
+/// A value that a builder cannot work with.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConfigError {
+    #[error("{0:?} is not a registry: expected HOST[:PORT], as in an image's name")]
+    Registry(String),
+    #[error("a mirror must be [https://|http://]HOST[:PORT][/PREFIX]")]
+    Mirror,
+    #[error("stall_timeout must be longer than zero")]
+    StallTimeout,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            concurrent_layers: const { NonZeroU16::new(4).unwrap() },
+            attempts: const { NonZeroU32::new(5).unwrap() },
+            stall_timeout: Duration::from_secs(30),
+            docker_config: None,
+            ca_files: Vec::new(),
+            foreign_layers: false,
+            registries: BTreeMap::new(),
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        if self.stall_timeout.is_zero() {
+            return Err(ConfigError::StallTimeout);
+        }
+        match self.registries.keys().find(|host| host.contains('/') || !is_location(host)) {
+            Some(host) => Err(ConfigError::Registry(host.clone())),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn registry(&self, host: &str) -> Option<&RegistryConfig> {
+        let mut registries = self.registries.iter();
+        registries.find_map(|(key, settings)| same_registry(key, host).then_some(settings))
+    }
+
+    pub(crate) fn allows_plain_http(&self, host: &str) -> bool {
+        let mut mirrors = self.registries.values().flat_map(|settings| &settings.mirrors);
+        self.registry(host).is_some_and(|settings| settings.plain_http)
+            || mirrors.any(|mirror| mirror.plain_http && same_registry(&mirror.host, host))
+    }
+}
+
+impl TryFrom<String> for Mirror {
+    type Error = ConfigError;
+
+    fn try_from(text: String) -> Result<Self, ConfigError> {
+        let (scheme, location) = text.split_once("://").unwrap_or(("https", &text));
+        let location = location.trim_end_matches('/');
+        if !matches!(scheme, "https" | "http") || !is_location(location) {
+            return Err(ConfigError::Mirror);
+        }
+        let (host, prefix) = match location.split_once('/') {
+            Some((host, prefix)) => (host, format!("{prefix}/")),
+            None => (location, String::new()),
+        };
+        Ok(Self { host: host.to_owned(), prefix, plain_http: scheme == "http" })
+    }
+}
+
+/// Whether an image's name could start with `HOST[:PORT][/PREFIX]`.
+fn is_location(text: &str) -> bool {
+    format!("{text}/image").parse::<ImageName>().is_ok()
+}

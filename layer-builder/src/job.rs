@@ -1,0 +1,129 @@
+//! What a pull, an import and a commit have in common: they end in an image's record and its name.
+
+use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use lamina_blobstore::{
+    Digest, ImageLayer, ImageName, ImageRecord, LayerRecord, Publisher, RefRecord, Scope,
+    StoredImage, Tenant,
+};
+use lamina_convert::REVISION;
+
+use crate::{
+    Shared,
+    error::Result,
+    events::Events,
+    layer::Claim,
+    oci::{self, Descriptor},
+};
+
+/// How many of one image's layers are looked up, or queue for conversion, at once.
+const PARALLEL_LAYERS: usize = 32;
+
+/// One call that writes to the store.
+pub(crate) struct Job {
+    pub shared: Arc<Shared>,
+    pub tenant: Tenant,
+    pub publisher: Publisher,
+    pub events: Events,
+}
+
+impl Job {
+    pub async fn start(shared: Arc<Shared>, tenant: Tenant, events: Events) -> Result<Self> {
+        let publisher = shared.store.publisher().await?;
+        Ok(Self { shared, tenant, publisher, events })
+    }
+
+    pub async fn end(self) {
+        self.publisher.close().await;
+    }
+
+    pub fn own_scope(&self) -> Scope {
+        self.tenant.clone().into()
+    }
+
+    pub async fn find_image(&self, image: &oci::Image) -> Result<Option<ImageRecord>> {
+        Ok(self.publisher.image(&self.tenant, image.manifest.digest, REVISION).await?)
+    }
+
+    pub async fn ensure_layer(
+        &self,
+        scope: &Scope,
+        claim: Claim,
+        content: impl Stream<Item = Result<Bytes>>,
+    ) -> Result<LayerRecord> {
+        self.shared.converter.ensure(&self.publisher, scope, claim, content, &self.events).await
+    }
+
+    /// Merges `layers`, which are those of the image's manifest, and publishes its record.
+    pub async fn put_image(
+        &self,
+        image: &oci::Image,
+        layers: Vec<ImageLayer>,
+    ) -> Result<ImageRecord> {
+        let record = ImageRecord {
+            digest: image.manifest.digest,
+            revision: REVISION,
+            media_type: image.manifest.media_type.to_owned(),
+            manifest: image.manifest.bytes.to_vec(),
+            config: image.config.bytes.to_vec(),
+            platform: image.platform.to_string(),
+            merged: self.shared.converter.merge(&self.publisher, self.own_scope(), &layers).await?,
+            layers,
+        };
+        self.publisher.put_image(&self.tenant, &record).await?;
+        Ok(record)
+    }
+
+    pub async fn put_name(
+        &self,
+        name: ImageName,
+        record: ImageRecord,
+        origins: BTreeMap<Digest, ImageName>,
+    ) -> Result<StoredImage> {
+        let (digest, revision, update_time) = (record.digest, record.revision, SystemTime::now());
+        let reference = RefRecord { name, digest, revision, update_time, origins };
+        self.publisher.put_ref(&self.tenant, &reference).await?;
+        Ok(StoredImage { reference: Some(reference), record })
+    }
+}
+
+/// The image's layers, lowest first.
+fn claims(image: &oci::Image) -> impl Iterator<Item = (Claim, &Descriptor)> {
+    let layers = image.manifest.layers.iter().zip(&image.config.diff_ids);
+    layers
+        .map(|(layer, &diff_id)| (Claim { digest: layer.digest, size: layer.size, diff_id }, layer))
+}
+
+/// Runs `visit` once for each distinct layer, in parallel, and stops at the first failure.
+pub(crate) async fn for_each_layer<'a, T, F>(
+    image: &'a oci::Image,
+    visit: impl Fn(Claim, &'a Descriptor) -> F,
+) -> Result<BTreeMap<Claim, T>>
+where
+    F: Future<Output = Result<T>>,
+{
+    let mut distinct = Vec::from_iter(claims(image).collect::<BTreeMap<_, _>>());
+    // The largest takes longest, so it starts first.
+    distinct.sort_by_key(|(claim, _)| std::cmp::Reverse(claim.size));
+    let mut visits = Vec::new();
+    for (claim, descriptor) in distinct {
+        let visit = visit(claim, descriptor);
+        visits.push(async move {
+            Ok((claim, visit.await.map_err(|error| error.in_layer(claim.digest))?))
+        });
+    }
+    stream::iter(visits).buffer_unordered(PARALLEL_LAYERS).try_collect().await
+}
+
+/// Puts what [`for_each_layer`] found in the manifest's order.
+pub(crate) fn stack(image: &oci::Image, layers: &BTreeMap<Claim, LayerRecord>) -> Vec<ImageLayer> {
+    claims(image)
+        .map(|(claim, descriptor)| ImageLayer {
+            layer: layers[&claim].clone(),
+            media_type: descriptor.media_type.clone(),
+            archive: None,
+        })
+        .collect()
+}

@@ -1,0 +1,143 @@
+//! From a layer's bytes to its published record.
+
+mod merge;
+mod turns;
+
+use std::{io::Write, num::NonZeroU16, sync::Arc};
+
+use bytes::Bytes;
+use futures::Stream;
+use lamina_blobstore::{Blob, BlobWriter, Digest, LayerRecord, Publisher, Scope};
+use lamina_convert::{Limits, REVISION};
+use lamina_proto::v1::layer_progress::Phase;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use self::turns::Turns;
+use crate::{
+    error::{Error, Result},
+    events::Events,
+    pipe::{self, Reader},
+};
+
+/// What a layer's bytes must turn out to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Claim {
+    pub digest: Digest,
+    pub size: u64,
+    pub diff_id: Digest,
+}
+
+impl Claim {
+    pub fn of(layer: &LayerRecord) -> Self {
+        Self { digest: layer.digest, size: layer.size, diff_id: layer.diff_id }
+    }
+
+    /// The scope's record of the layer. One that contradicts the claim is an error.
+    pub async fn find(self, publisher: &Publisher, scope: &Scope) -> Result<Option<LayerRecord>> {
+        let layer = publisher.layer(scope, self.digest, REVISION).await?;
+        layer.map(|layer| self.check(Self::of(&layer)).map(|()| layer)).transpose()
+    }
+
+    fn check(self, actual: Self) -> Result<()> {
+        if actual.digest != self.digest {
+            Err(Error::WrongDigest { what: "digest", expected: self.digest, actual: actual.digest })
+        } else if actual.size != self.size {
+            Err(Error::WrongSize { expected: self.size, actual: actual.size })
+        } else if actual.diff_id != self.diff_id {
+            Err(Error::WrongDigest {
+                what: "diff ID",
+                expected: self.diff_id,
+                actual: actual.diff_id,
+            })
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// The work that all calls queue for.
+pub(crate) struct Converter {
+    turns: Turns,
+    workers: Arc<Semaphore>,
+}
+
+impl Converter {
+    pub fn new(workers: NonZeroU16) -> Self {
+        Self { turns: Turns::default(), workers: Arc::new(Semaphore::new(workers.get().into())) }
+    }
+
+    /// The layer's record in `scope`. `content` is read only if nobody has converted it yet.
+    pub async fn ensure(
+        &self,
+        publisher: &Publisher,
+        scope: &Scope,
+        claim: Claim,
+        content: impl Stream<Item = Result<Bytes>>,
+        events: &Events,
+    ) -> Result<LayerRecord> {
+        let progress = events.progress(claim.digest, Phase::Convert, claim.size);
+        if let Some(layer) = claim.find(publisher, scope).await? {
+            progress.finish(true);
+            return Ok(layer);
+        }
+        let turn = self.turns.wait(scope, claim.digest, &progress).await;
+        if let Some(layer) = claim.find(publisher, scope).await? {
+            progress.finish(true);
+            return Ok(layer);
+        }
+
+        let content = pipe::exactly(claim.size, content, |done_bytes| {
+            progress.advance_to(done_bytes);
+            turn.advance_to(done_bytes);
+        });
+        let (worker, writer) = (self.worker().await?, publisher.blob_writer(scope.clone()));
+        let layer = pipe::feed(content, move |reader| {
+            let _worker = worker;
+            convert(claim, reader, writer)
+        })
+        .await?;
+        publisher.put_layer(&layer, REVISION).await?;
+
+        tracing::info!(digest = %claim.digest, %scope, size = claim.size, "converted a layer");
+        for warning in &layer.warnings {
+            events.warn(format!("layer {}: {warning}", claim.digest));
+        }
+        progress.finish(false);
+        Ok(layer)
+    }
+
+    /// The thread that does the work must own this, since it outlives a cancelled call.
+    async fn worker(&self) -> Result<OwnedSemaphorePermit> {
+        self.workers
+            .clone()
+            .acquire_owned()
+            .await
+            .map_err(|error| Error::Internal(error.to_string()))
+    }
+}
+
+fn convert(claim: Claim, content: Reader, mut writer: BlobWriter) -> Result<LayerRecord> {
+    let converted = lamina_convert::convert(content, &mut writer, &Limits::default());
+    let converted =
+        converted.map_err(|error| writer.failure().cloned().map_or(error.into(), Error::Store))?;
+    let (digest, diff_id) = (converted.digest.into(), converted.diff_id.into());
+    claim.check(Claim { digest, size: converted.size, diff_id })?;
+
+    // A merge reads the metadata alone, so it shares no chunk with file data.
+    writer.cut()?;
+    let blob = finish(writer, &converted.head, &converted.metadata)?;
+    Ok(LayerRecord {
+        digest,
+        size: converted.size,
+        diff_id,
+        metadata_offset: blob.size - converted.metadata.len() as u64,
+        blob,
+        opaque_root: converted.opaque_root,
+        warnings: converted.warnings,
+    })
+}
+
+fn finish(mut writer: BlobWriter, head: &[u8], tail: &[u8]) -> Result<Blob> {
+    writer.write_all(tail).map_err(|error| Error::of_writer(&writer, &error))?;
+    Ok(writer.finish(head)?)
+}

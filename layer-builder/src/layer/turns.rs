@@ -1,0 +1,61 @@
+//! Lets the requests for one layer take turns, so that one converts and the others find its result.
+//!
+//! Nothing but the store passes from one to the next. If the first is cancelled, or its credentials
+//! or its bytes are bad, the second simply finds no result and converts from its own source.
+
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::{self, Arc, PoisonError, Weak},
+};
+
+use lamina_blobstore::{Digest, Scope};
+use tokio::sync::{Mutex, OwnedMutexGuard, watch};
+
+use crate::events::Progress;
+
+#[derive(Default)]
+pub(super) struct Turns(sync::Mutex<HashMap<(Scope, Digest), Weak<Queue>>>);
+
+#[derive(Default)]
+struct Queue {
+    lock: Arc<Mutex<()>>,
+    done_bytes: watch::Sender<u64>,
+}
+
+/// The right to convert one layer.
+pub(super) struct Turn {
+    _guard: OwnedMutexGuard<()>,
+    queue: Arc<Queue>,
+}
+
+impl Turns {
+    /// Waits for a turn, showing meanwhile how far the request ahead has come.
+    pub async fn wait(&self, scope: &Scope, digest: Digest, progress: &Progress) -> Turn {
+        let queue = self.queue((scope.clone(), digest));
+        let mut done_bytes = queue.done_bytes.subscribe();
+        let mut lock = pin!(queue.lock.clone().lock_owned());
+        loop {
+            progress.advance_to(*done_bytes.borrow_and_update());
+            tokio::select! {
+                guard = &mut lock => return Turn { _guard: guard, queue },
+                Ok(()) = done_bytes.changed() => {}
+            }
+        }
+    }
+
+    fn queue(&self, key: (Scope, Digest)) -> Arc<Queue> {
+        let mut queues = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        queues.retain(|_, queue| queue.strong_count() > 0);
+        let entry = queues.entry(key).or_default();
+        let queue = entry.upgrade().unwrap_or_default();
+        *entry = Arc::downgrade(&queue);
+        queue
+    }
+}
+
+impl Turn {
+    pub fn advance_to(&self, done_bytes: u64) {
+        self.queue.done_bytes.send_replace(done_bytes);
+    }
+}

@@ -1,0 +1,122 @@
+//! Operating systems, architectures and their variants.
+
+use std::{fmt, str::FromStr};
+
+use serde::Deserialize;
+
+use super::{Error, null_as_default};
+
+/// What an image runs on, with each part in its usual spelling.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "Fields")]
+pub struct Platform {
+    os: String,
+    architecture: String,
+    variant: String,
+}
+
+#[derive(Deserialize)]
+struct Fields {
+    #[serde(default, deserialize_with = "null_as_default")]
+    os: String,
+    #[serde(default, deserialize_with = "null_as_default")]
+    architecture: String,
+    #[serde(default, deserialize_with = "null_as_default")]
+    variant: String,
+}
+
+impl From<Fields> for Platform {
+    fn from(fields: Fields) -> Self {
+        Self::new(&fields.os, &fields.architecture, &fields.variant)
+    }
+}
+
+impl Platform {
+    fn new(os: &str, architecture: &str, variant: &str) -> Self {
+        let [os, architecture, variant] = [os, architecture, variant].map(str::to_ascii_lowercase);
+        let (architecture, variant) = match (architecture.as_str(), variant.as_str()) {
+            ("amd64" | "x86_64" | "x86-64", "v1") => ("amd64", ""),
+            ("x86_64" | "x86-64", variant) => ("amd64", variant),
+            ("arm64" | "aarch64", "8" | "v8") => ("arm64", ""),
+            ("aarch64", variant) => ("arm64", variant),
+            ("arm", "") | ("armhf", _) => ("arm", "v7"),
+            ("i386", variant) => ("386", variant),
+            other => other,
+        };
+        let os = if os.is_empty() { "linux".to_owned() } else { os };
+        Self { os, architecture: architecture.to_owned(), variant: variant.to_owned() }
+    }
+
+    /// Linux, on this machine's architecture.
+    pub fn host() -> Self {
+        Self::new("linux", std::env::consts::ARCH, "")
+    }
+
+    pub(super) fn is_stated(&self) -> bool {
+        !self.architecture.is_empty()
+    }
+
+    /// BuildKit marks attestations this way.
+    pub(super) fn is_unknown(&self) -> bool {
+        self.os == "unknown" || self.architecture == "unknown"
+    }
+
+    /// Whether the two differ in their variants at most.
+    pub(super) fn is_akin_to(&self, other: &Self) -> bool {
+        self.os == other.os && self.architecture == other.architecture
+    }
+
+    /// How far `offered` is from this platform, or `None` if it will not do.
+    ///
+    /// An older variant runs on a newer processor. A newer one is a last resort, and only for a
+    /// caller who named no variant.
+    pub(super) fn distance_to(&self, offered: &Self) -> Option<u32> {
+        const LAST_RESORT: u32 = 1 << 16;
+        if self == offered {
+            return Some(0);
+        }
+        let (wanted, level) =
+            self.level().zip(offered.level()).filter(|_| self.is_akin_to(offered))?;
+        match wanted.checked_sub(level) {
+            Some(older_by) => Some(older_by.into()),
+            None => self.variant.is_empty().then_some(LAST_RESORT + u32::from(level)),
+        }
+    }
+
+    /// Orders variants: "v8.2" is 0x0802.
+    fn level(&self) -> Option<u16> {
+        if self.variant.is_empty() {
+            return Some(0);
+        }
+        let number = self.variant.strip_prefix('v')?;
+        let (major, minor) = number.split_once('.').unwrap_or((number, "0"));
+        Some(u16::from_be_bytes([major.parse().ok()?, minor.parse().ok()?]))
+    }
+}
+
+impl FromStr for Platform {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let is_word = |part: &&str| {
+            !part.is_empty()
+                && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+        };
+        let parts: Vec<&str> = text.split('/').collect();
+        match parts[..] {
+            [os, architecture] if parts.iter().all(is_word) => Ok(Self::new(os, architecture, "")),
+            [os, architecture, variant] if parts.iter().all(is_word) => {
+                Ok(Self::new(os, architecture, variant))
+            }
+            _ => Err(Error::NotAPlatform(text.to_owned())),
+        }
+    }
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // An image's author chose these words, and they end up on terminals.
+        write!(f, "{}/{}", self.os.escape_debug(), self.architecture.escape_debug())?;
+        if self.variant.is_empty() { Ok(()) } else { write!(f, "/{}", self.variant.escape_debug()) }
+    }
+}

@@ -1,0 +1,79 @@
+//! Carries a stream of bytes to code that blocks.
+
+use std::{
+    io::{self, Read},
+    pin::pin,
+};
+
+use bytes::{Buf, Bytes};
+use futures::{Stream, TryStreamExt};
+use tokio::{sync::mpsc, task::spawn_blocking};
+
+use crate::error::{Error, Result};
+
+const PIECES_IN_FLIGHT: usize = 16;
+
+/// Runs `consume` on a blocking thread, reading `content`.
+///
+/// If `content` fails, its error is the result. Then, and if this future is dropped, the next read
+/// fails: a stream that broke off never looks like one that ended.
+pub(crate) async fn feed<T: Send + 'static>(
+    content: impl Stream<Item = Result<Bytes>>,
+    consume: impl FnOnce(Reader) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, pieces) = mpsc::channel(PIECES_IN_FLIGHT);
+    let consumer = spawn_blocking(|| consume(Reader { pieces, current: Some(Bytes::new()) }));
+    let produce = async move {
+        let mut content = pin!(content);
+        loop {
+            let piece = content.try_next().await?;
+            let is_end = piece.is_none();
+            if sender.send(piece).await.is_err() || is_end {
+                return Ok::<_, Error>(());
+            }
+        }
+    };
+    let ((), value) = tokio::try_join!(biased; produce, async { consumer.await? })?;
+    Ok(value)
+}
+
+pub(crate) struct Reader {
+    pieces: mpsc::Receiver<Option<Bytes>>,
+    /// `None` after the end.
+    current: Option<Bytes>,
+}
+
+impl Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.current.as_ref().is_some_and(Bytes::is_empty) {
+            self.current = self
+                .pieces
+                .blocking_recv()
+                .ok_or_else(|| io::Error::other("the stream broke off"))?;
+        }
+        self.current.as_mut().map_or(Ok(0), |piece| piece.reader().read(buffer))
+    }
+}
+
+/// Passes `content` on, and fails it unless it has exactly `size` bytes.
+pub(crate) fn exactly(
+    size: u64,
+    content: impl Stream<Item = Result<Bytes>>,
+    on_progress: impl Fn(u64),
+) -> impl Stream<Item = Result<Bytes>> {
+    async_stream::try_stream! {
+        let mut done = 0;
+        for await piece in content {
+            let piece = piece?;
+            done += piece.len() as u64;
+            if done > size {
+                Err(Error::Overlong(size))?;
+            }
+            on_progress(done);
+            yield piece;
+        }
+        if done < size {
+            Err(Error::WrongSize { expected: size, actual: done })?;
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Answers a registry's challenges, for one call's use of one repository.
+
+use std::path::{Path, PathBuf};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http_auth::{ChallengeParser, ChallengeRef};
+use lamina_proto::v1::RegistryCredentials;
+use reqwest::header::{HeaderValue, WWW_AUTHENTICATE};
+use tokio::sync::Mutex;
+
+use super::{Error, Problem, http::Http, reply::Reply, token::TokenRequest};
+use crate::credentials::{self, same_registry};
+
+/// Where one host's credentials come from.
+pub(super) enum Login {
+    Given(RegistryCredentials),
+    Docker { host: String, file: Option<PathBuf> },
+}
+
+impl Login {
+    pub fn choose(host: &str, given: &[RegistryCredentials], docker_config: Option<&Path>) -> Self {
+        match given.iter().find(|credentials| same_registry(&credentials.registry, host)) {
+            Some(credentials) => Self::Given(credentials.clone()),
+            None => Self::Docker { host: host.to_owned(), file: docker_config.map(Path::to_owned) },
+        }
+    }
+
+    /// Reads Docker's anew each time, since a helper's answer may have expired.
+    async fn credentials(&self) -> Result<Option<RegistryCredentials>, Problem> {
+        match self {
+            Self::Given(credentials) => Ok(Some(credentials.clone())),
+            Self::Docker { host, file: Some(file) } => credentials::from_file(file, host).await,
+            Self::Docker { host, file: None } => credentials::docker_credentials(host).await,
+        }
+        .map_err(Problem::Credentials)
+    }
+}
+
+/// An `Authorization` header, if any, and how it came about.
+#[derive(Clone, Default)]
+pub(super) struct Grant {
+    pub header: Option<HeaderValue>,
+    pub is_anonymous: bool,
+    generation: u64,
+}
+
+pub(super) enum Renewal {
+    /// Made for this challenge, so a refusal of it is final.
+    Fresh(Grant),
+    /// Another request had renewed it meanwhile.
+    Shared(Grant),
+}
+
+pub(super) struct Authorizer {
+    login: Login,
+    scope: String,
+    grant: Mutex<Grant>,
+}
+
+impl Authorizer {
+    pub fn new(login: Login, scope: String) -> Self {
+        Self { login, scope, grant: Mutex::default() }
+    }
+
+    pub async fn current(&self) -> Grant {
+        self.grant.lock().await.clone()
+    }
+
+    /// Replaces the grant that `refusal` turned down. The lock makes parallel requests share the work.
+    pub async fn renew(
+        &self,
+        http: &Http,
+        refused: &Grant,
+        refusal: &Reply,
+    ) -> Result<Renewal, Error> {
+        let mut grant = self.grant.lock().await;
+        if grant.generation != refused.generation {
+            return Ok(Renewal::Shared(grant.clone()));
+        }
+        let at_registry = |problem: Problem| problem.at(refusal.url());
+        let token_request = self.token_request(refusal).map_err(at_registry)?;
+        let credentials = self.login.credentials().await.map_err(at_registry)?;
+        let header = match (token_request, &credentials) {
+            (Some(request), _) => secret_header(&format!(
+                "Bearer {}",
+                request.send(http, credentials.as_ref()).await?
+            )),
+            (None, Some(credentials)) => basic(credentials),
+            (None, None) => {
+                Err(Problem::Denied("it wants credentials, and none are known for it".into()))
+            }
+        };
+        let header = Some(header.map_err(at_registry)?);
+        *grant =
+            Grant { header, is_anonymous: credentials.is_none(), generation: grant.generation + 1 };
+        Ok(Renewal::Fresh(grant.clone()))
+    }
+
+    /// `None` stands for a `Basic` challenge.
+    fn token_request(&self, refusal: &Reply) -> Result<Option<TokenRequest>, Problem> {
+        let headers = refusal
+            .headers()
+            .get_all(WWW_AUTHENTICATE)
+            .iter()
+            .filter_map(|value| value.to_str().ok());
+        let challenges: Vec<_> =
+            headers.flat_map(|value| ChallengeParser::new(value).map_while(Result::ok)).collect();
+        let offered = |scheme: &str| {
+            challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case(scheme))
+        };
+        let Some(bearer) = offered("bearer") else {
+            let unknown =
+                || Problem::Denied("it offers neither Basic nor Bearer authentication".into());
+            return offered("basic").map(|_| None).ok_or_else(unknown);
+        };
+
+        let realm = parameter(bearer, "realm").and_then(|realm| refusal.url().join(&realm).ok());
+        let realm =
+            realm.ok_or_else(|| Problem::Protocol("its challenge names no usable realm".into()))?;
+        let asked = parameter(bearer, "scope").unwrap_or_default();
+        let further = asked.split_whitespace().filter(|&scope| scope != self.scope);
+        let scopes = [self.scope.as_str()].into_iter().chain(further).map(str::to_owned).collect();
+        Ok(Some(TokenRequest { realm, service: parameter(bearer, "service"), scopes }))
+    }
+}
+
+fn parameter(challenge: &ChallengeRef<'_>, name: &str) -> Option<String> {
+    challenge
+        .params
+        .iter()
+        .find(|(key, _)| key.eq_ignore_ascii_case(name))
+        .map(|(_, value)| value.to_unescaped())
+}
+
+pub(super) fn basic(credentials: &RegistryCredentials) -> Result<HeaderValue, Problem> {
+    let pair = format!("{}:{}", credentials.username, credentials.password);
+    secret_header(&format!("Basic {}", BASE64_STANDARD.encode(pair)))
+}
+
+fn secret_header(value: &str) -> Result<HeaderValue, Problem> {
+    let mut header = HeaderValue::from_str(value)
+        .map_err(|_| Problem::Protocol("its token is not text".into()))?;
+    header.set_sensitive(true);
+    Ok(header)
+}

@@ -1,0 +1,137 @@
+//! What goes wrong with a registry, and which of it is worth another try.
+
+use std::time::{Duration, SystemTime};
+
+use reqwest::{StatusCode, Url, header::RETRY_AFTER};
+use serde::Deserialize;
+
+use super::reply::Reply;
+use crate::CredentialsError;
+
+const MAX_ERROR_BODY_BYTES: u64 = 16 * 1024;
+const MAX_DETAIL_CHARS: usize = 300;
+
+/// Names the host alone, since the query of a redirect's URL is a credential.
+#[derive(Debug, thiserror::Error)]
+#[error("{host} {problem}")]
+pub(crate) struct Error {
+    pub host: String,
+    pub problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Problem {
+    #[error("cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("broke off: {0}")]
+    Cut(String),
+    #[error("stalled for {0:?}")]
+    Stalled(Duration),
+    #[error("answered {answer}")]
+    Busy { answer: String, retry_after: Option<Duration> },
+    #[error("wants the request again, with renewed authorization")]
+    Reauthorized,
+    #[error("answered {0}")]
+    NotFound(String),
+    #[error("denied access: {0}")]
+    Denied(String),
+    #[error("refused the request: {0}")]
+    Refused(String),
+    #[error("broke the protocol: {0}")]
+    Protocol(String),
+    #[error("{0}")]
+    NotAllowed(&'static str),
+    #[error("wants credentials, but {}", lamina_proto::describe(.0))]
+    Credentials(CredentialsError),
+    #[error("cannot be asked: {0}")]
+    Setup(String),
+}
+
+impl Problem {
+    pub(super) fn at(self, url: &Url) -> Error {
+        Error { host: host_of(url), problem: self }
+    }
+
+    pub(super) fn of_transport(error: reqwest::Error) -> Self {
+        // The outer causes only say which layer of the client passed the error on.
+        let error = error.without_url();
+        let causes =
+            std::iter::successors(Some(&error as &dyn std::error::Error), |&cause| cause.source());
+        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        if error.is_connect() { Self::Unreachable(cause) } else { Self::Cut(cause) }
+    }
+
+    /// Classifies a reply that is not a success. `answer` says what it was.
+    pub(super) fn of_reply(reply: &Reply, answer: String) -> Self {
+        match reply.status() {
+            StatusCode::NOT_FOUND => Self::NotFound(answer),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Self::Denied(answer),
+            StatusCode::NOT_IMPLEMENTED => Self::Refused(answer),
+            status if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => {
+                Self::Busy { answer, retry_after: reply.header(RETRY_AFTER).and_then(retry_after) }
+            }
+            _ => Self::Refused(answer),
+        }
+    }
+
+    pub(super) fn is_transient(&self) -> bool {
+        matches!(
+            self,
+            Self::Unreachable(_)
+                | Self::Cut(_)
+                | Self::Stalled(_)
+                | Self::Busy { .. }
+                | Self::Reauthorized
+        )
+    }
+}
+
+impl Error {
+    pub fn is_not_found(&self) -> bool {
+        matches!(self.problem, Problem::NotFound(_))
+    }
+
+    /// The error for a reply that is not a success, in the registry's own words if it has any.
+    pub(super) async fn of_reply(mut reply: Reply) -> Self {
+        let status = reply.status();
+        // The status says enough when the body is lost.
+        let detail =
+            reply.read_up_to(MAX_ERROR_BODY_BYTES).await.ok().and_then(|body| detail(&body));
+        let answer =
+            detail.map_or_else(|| status.to_string(), |detail| format!("{status} ({detail})"));
+        Problem::of_reply(&reply, answer).at(reply.url())
+    }
+}
+
+/// "host" or "host:port", as an image's name would spell it.
+pub(super) fn host_of(url: &Url) -> String {
+    let host = url.host_str().unwrap_or_default();
+    url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"))
+}
+
+fn retry_after(value: &str) -> Option<Duration> {
+    let until = |date: SystemTime| date.duration_since(SystemTime::now()).unwrap_or_default();
+    value
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| httpdate::parse_http_date(value).map(until))
+        .ok()
+}
+
+fn detail(body: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Body {
+        errors: Vec<Entry>,
+    }
+    #[derive(Deserialize)]
+    struct Entry {
+        code: Option<String>,
+        message: Option<String>,
+    }
+
+    let entry = serde_json::from_slice::<Body>(body).ok()?.errors.into_iter().next()?;
+    let text = entry.message.or(entry.code)?;
+    Some(
+        text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_DETAIL_CHARS).collect(),
+    )
+}

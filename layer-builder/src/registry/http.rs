@@ -1,0 +1,131 @@
+//! Every request leaves through here: to registries, token services, redirects and foreign layers.
+
+use std::{fs, net::IpAddr, sync::Arc, time::Duration};
+
+use lamina_proto::describe;
+use reqwest::{
+    Certificate, Client, Method, Request, StatusCode, Url, header::AUTHORIZATION, redirect,
+};
+use tokio::{sync::OnceCell, task::spawn_blocking, time::timeout};
+
+use super::{Error, Problem, error::host_of, reply::Reply};
+use crate::Config;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REDIRECTS: usize = 10;
+
+/// Each has a client of its own, built at first use: loading the system's CAs is slow.
+#[derive(Clone, Copy)]
+enum Route {
+    PlainLoopback,
+    TlsLoopback,
+    /// Through the proxy that the environment names, if any.
+    Outside,
+}
+
+pub(super) struct Http {
+    pub config: Arc<Config>,
+    clients: [OnceCell<Client>; 3],
+}
+
+impl Http {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self { config, clients: Default::default() }
+    }
+
+    /// Sends a request whose body is in memory, and follows redirects.
+    pub async fn send(&self, mut request: Request) -> Result<Reply, Error> {
+        let (first, stall_timeout) = (request.url().clone(), self.config.stall_timeout);
+        for _ in 0..=MAX_REDIRECTS {
+            let (url, again) = (request.url().clone(), request.try_clone());
+            let sent = timeout(stall_timeout, self.send_once(request)).await;
+            let reply = sent.map_err(|_| Problem::Stalled(stall_timeout).at(&url))??;
+            let Some(again) = again.filter(|again| is_followed(again.method(), reply.status()))
+            else {
+                return Ok(reply);
+            };
+            request = again;
+            *request.url_mut() = reply.location()?;
+            if request.url().origin() != url.origin() {
+                request.headers_mut().remove(AUTHORIZATION);
+            }
+        }
+        Err(Problem::Protocol(format!("it redirects more than {MAX_REDIRECTS} times")).at(&first))
+    }
+
+    /// Sends a request with no deadline and no redirects, as a streamed body needs.
+    pub async fn send_once(&self, request: Request) -> Result<Reply, Error> {
+        let url = request.url().clone();
+        let exchange = async {
+            let client = self.client(self.admit(&url)?).await?;
+            client.execute(request).await.map_err(Problem::of_transport)
+        };
+        let response = exchange.await.map_err(|problem| problem.at(&url))?;
+        Ok(Reply::new(response, self.config.stall_timeout))
+    }
+
+    /// The one place that decides whether a URL may be asked at all.
+    fn admit(&self, url: &Url) -> Result<Route, Problem> {
+        match (url.scheme(), is_loopback(url)) {
+            ("http", true) => Ok(Route::PlainLoopback),
+            ("https", true) => Ok(Route::TlsLoopback),
+            ("https", false) => Ok(Route::Outside),
+            ("http", false) if self.config.allows_plain_http(&host_of(url)) => Ok(Route::Outside),
+            ("http", false) => Err(Problem::NotAllowed(
+                "would be asked without TLS, which needs `plain_http` for it",
+            )),
+            _ => Err(Problem::NotAllowed("is named by a URL that is neither HTTPS nor HTTP")),
+        }
+    }
+
+    async fn client(&self, route: Route) -> Result<&Client, Problem> {
+        let build = async || {
+            let config = self.config.clone();
+            spawn_blocking(move || build_client(&config, route))
+                .await
+                .map_err(|error| error.to_string())?
+        };
+        self.clients[route as usize].get_or_try_init(build).await.map_err(Problem::Setup)
+    }
+}
+
+fn build_client(config: &Config, route: Route) -> Result<Client, String> {
+    let builder = Client::builder()
+        .user_agent(concat!("lamina/", env!("CARGO_PKG_VERSION")))
+        .redirect(redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT);
+    let builder = match route {
+        Route::PlainLoopback => builder.no_proxy().tls_certs_only([]),
+        Route::TlsLoopback => builder.no_proxy().tls_certs_merge(private_cas(config)?),
+        Route::Outside => builder.tls_certs_merge(private_cas(config)?),
+    };
+    builder.build().map_err(|error| describe(&error))
+}
+
+fn private_cas(config: &Config) -> Result<Vec<Certificate>, String> {
+    let mut certificates = Vec::new();
+    for path in &config.ca_files {
+        let pem = fs::read(path)
+            .map_err(|error| format!("cannot read the CA file {}: {error}", path.display()))?;
+        let bundle = Certificate::from_pem_bundle(&pem).ok().filter(|bundle| !bundle.is_empty());
+        certificates
+            .extend(bundle.ok_or_else(|| {
+                format!("the CA file {} is not PEM certificates", path.display())
+            })?);
+    }
+    Ok(certificates)
+}
+
+fn is_followed(method: &Method, status: StatusCode) -> bool {
+    match status.as_u16() {
+        301..=303 => matches!(*method, Method::GET | Method::HEAD),
+        307 | 308 => true,
+        _ => false,
+    }
+}
+
+pub(super) fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    host == "localhost"
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}

@@ -1,0 +1,98 @@
+//! Reads a repository, from the first of its mirrors that can help, or else from the registry.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt, stream};
+use lamina_blobstore::Digest;
+use reqwest::{
+    Method,
+    header::{ACCEPT, HeaderValue},
+};
+
+use super::{Error, download::Download, http::Http, repository::Repository};
+use crate::oci::{Descriptor, MAX_MANIFEST_BYTES, media_type};
+
+pub(crate) struct Source {
+    pub(super) http: Arc<Http>,
+    mirrors: Vec<Mirror>,
+    pub(super) origin: Repository,
+}
+
+pub(super) struct Mirror {
+    pub repository: Repository,
+    is_down: AtomicBool,
+}
+
+impl Mirror {
+    /// A mirror that lacks one thing may have the next. One that fails is left alone for this call.
+    pub fn failed(&self, error: &Error) {
+        if !error.is_not_found() && !self.is_down.swap(true, Relaxed) {
+            tracing::warn!(%error, "passing over a mirror");
+        }
+    }
+}
+
+impl Source {
+    pub(super) fn new(http: Arc<Http>, mirrors: Vec<Repository>, origin: Repository) -> Self {
+        let mirrors = mirrors
+            .into_iter()
+            .map(|repository| Mirror { repository, is_down: false.into() })
+            .collect();
+        Self { http, mirrors, origin }
+    }
+
+    /// The manifest or index of a tag or digest. One past the size limit is cut soon after it.
+    pub async fn manifest(&self, reference: &str) -> Result<Bytes, Error> {
+        let path = &format!("manifests/{reference}");
+        self.ask_each(|repository| {
+            repository.retrying(move || async move {
+                let mut request = repository.request(Method::GET, path).await?;
+                request
+                    .headers_mut()
+                    .extend(media_type::DOCUMENTS.map(|it| (ACCEPT, HeaderValue::from_static(it))));
+                repository.send(request).await?.read_up_to(MAX_MANIFEST_BYTES).await
+            })
+        })
+        .await
+    }
+
+    /// The registry's word that this caller may read the blob.
+    pub async fn confirm_access(&self, digest: Digest) -> Result<(), Error> {
+        self.ask_each(|repository| repository.head_blob(digest)).await
+    }
+
+    /// A blob's bytes, unverified, resumed when cut. One longer than its descriptor says is cut soon after that.
+    pub fn blob<'a>(
+        &'a self,
+        blob: &'a Descriptor,
+    ) -> impl Stream<Item = Result<Bytes, Error>> + Send + 'a {
+        stream::try_unfold(Download::new(self, blob), |mut download| async {
+            Ok(download.next().await?.map(|piece| (piece, download)))
+        })
+    }
+
+    pub async fn small_blob(&self, blob: &Descriptor) -> Result<Bytes, Error> {
+        Ok(self.blob(blob).try_collect::<Vec<_>>().await?.concat().into())
+    }
+
+    pub(super) fn live_mirrors(&self) -> Vec<&Mirror> {
+        self.mirrors.iter().filter(|mirror| !mirror.is_down.load(Relaxed)).collect()
+    }
+
+    async fn ask_each<'a, T, F>(&'a self, ask: impl Fn(&'a Repository) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        for mirror in self.live_mirrors() {
+            match ask(&mirror.repository).await {
+                Ok(answer) => return Ok(answer),
+                Err(error) => mirror.failed(&error),
+            }
+        }
+        ask(&self.origin).await
+    }
+}
