@@ -1,5 +1,7 @@
 //! End-to-end tests: real binaries, guests, registries and stores. One test binary, for link time.
 
+#![allow(clippy::unwrap_used, reason = "in a test, a panic is the report")]
+
 mod api;
 mod boot;
 mod commit;
@@ -13,4 +15,5 @@ mod processes;
 mod registries;
 mod roots;
 mod storage;
+#[allow(dead_code, unused_imports, unused_macros)]
 mod support;

@@ -1,0 +1,205 @@
+//! A `LAMINA_HOME` of the test's own, and the CLI that works on it.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::{OsStr, OsString},
+    fs,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicU32, Ordering},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use super::{DEADLINE, Image, Layout, Program, eventually, reference};
+
+pub const LAMINA: &str = env!("CARGO_BIN_EXE_lamina");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vmm {
+    Qemu,
+    Crosvm,
+}
+
+impl Vmm {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Qemu => "qemu",
+            Self::Crosvm => "crosvm",
+        }
+    }
+}
+
+/// Dropping it ends every process that still works on it.
+pub struct Home {
+    root: TempDir,
+    path: PathBuf,
+    variables: BTreeMap<String, OsString>,
+    images: AtomicU32,
+}
+
+impl Home {
+    pub fn new() -> Self {
+        Self::on(Vmm::Qemu)
+    }
+
+    /// A home whose hosts, embedded or not, boot with `vmm`.
+    pub fn on(vmm: Vmm) -> Self {
+        let root = TempDir::with_prefix("lamina-").unwrap();
+        let home =
+            Self { root, path: PathBuf::new(), variables: BTreeMap::new(), images: 0.into() };
+        home.named("home")
+            .env("LAMINA_KERNEL", lamina_kernel::find().unwrap_or_else(|error| panic!("{error}")))
+            .env("LAMINA_HOST_DEFAULTS__VMM", vmm.name())
+            .env("LAMINA_HOST_BOOT_TIMEOUT", format!("{}s", DEADLINE.as_secs() / 2))
+    }
+
+    /// Moves the home, before its first use.
+    pub fn named(mut self, name: &str) -> Self {
+        self.path = self.scratch(name);
+        self
+    }
+
+    /// Sets a variable for every program that is run from now on.
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.variables.insert(name.to_owned(), value.as_ref().to_owned());
+        self
+    }
+
+    /// Uses the store that holds [`super::REFERENCE`]. Tests share it, so remove nothing from it.
+    pub fn with_reference(self) -> Self {
+        self.env("LAMINA_STORE", reference::store())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// A path beside the home, for the test's own files.
+    pub fn scratch(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    /// Writes `image` as an OCI layout.
+    pub fn layout(&self, image: &Image) -> Layout {
+        image
+            .write(&self.scratch(&format!("image-{}", self.images.fetch_add(1, Ordering::Relaxed))))
+    }
+
+    /// The name of an image that holds busybox alone.
+    pub fn busybox(&self) -> String {
+        self.layout(&Image::busybox()).name()
+    }
+
+    pub fn lamina(&self, args: &[&str]) -> Program {
+        self.program(LAMINA, args)
+    }
+
+    /// Any program, with this home's variables and none of the developer's own for Lamina or AWS.
+    pub fn program(&self, program: impl AsRef<OsStr>, args: &[&str]) -> Program {
+        let is_theirs = |name: &OsString| {
+            name != "LAMINA_LOG"
+                && ["LAMINA_", "AWS_"]
+                    .iter()
+                    .any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
+        };
+        let theirs = env::vars_os().map(|(name, _)| name).filter(is_theirs);
+        Program::new(program, args)
+            .with(|command| theirs.fold(command, |command, name| command.env_remove(name)))
+            .env("LAMINA_HOME", &self.path)
+            .env("DOCKER_CONFIG", self.scratch("docker"))
+            .env("AWS_EC2_METADATA_DISABLED", "true")
+            .with(|command| command.envs(&self.variables))
+    }
+
+    /// `lamina run FLAGS IMAGE -- sh -c SCRIPT`.
+    pub fn run(&self, flags: &[&str], image: &str, script: &str) -> Program {
+        self.lamina(&["run"]).args(flags).args(&[image, "--", "sh", "-c", script])
+    }
+
+    /// `lamina sandbox create FLAGS IMAGE`.
+    #[track_caller]
+    pub fn create(&self, flags: &[&str], image: &str) -> Sandbox<'_> {
+        Sandbox {
+            home: self,
+            id: self.lamina(&["sandbox", "create"]).args(flags).args(&[image]).ok(),
+        }
+    }
+
+    /// The ID and the command line of each live process that works on this home.
+    pub fn processes(&self) -> Vec<(i32, String)> {
+        let home = self.path.as_os_str().as_bytes();
+        let describe = |folder: PathBuf| {
+            let pid = folder.file_name()?.to_str()?.parse().ok()?;
+            let read = |name| fs::read(folder.join(name)).unwrap_or_default();
+            let cwd = fs::read_link(folder.join("cwd")).unwrap_or_default();
+            let traces =
+                [read("cmdline"), read("environ"), cwd.as_os_str().as_bytes().to_vec()].concat();
+            let line = String::from_utf8_lossy(&read("cmdline")).replace('\0', " ");
+            traces.windows(home.len()).any(|window| window == home).then_some((pid, line))
+        };
+        fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .filter_map(|entry| describe(entry.path()))
+            .collect()
+    }
+
+    /// Waits until no process works on this home, and checks that it has no sandbox.
+    #[track_caller]
+    pub fn assert_nothing_left(&self) {
+        eventually("no process is left", || self.processes().is_empty());
+        let sandboxes = fs::read_dir(self.path.join("sandboxes")).into_iter().flatten().flatten();
+        let folders: Vec<_> =
+            sandboxes.map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
+        assert_eq!(folders, [] as [PathBuf; 0]);
+    }
+}
+
+impl Drop for Home {
+    fn drop(&mut self) {
+        for (pid, line) in self.processes() {
+            if std::thread::panicking() {
+                eprintln!("--- still running: {pid} {line}");
+            }
+            // It may have ended meanwhile.
+            let _ = kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL);
+        }
+    }
+}
+
+/// A sandbox, which lives until it is removed or its home is dropped.
+pub struct Sandbox<'a> {
+    pub home: &'a Home,
+    pub id: String,
+}
+
+impl Sandbox<'_> {
+    /// `lamina sandbox VERB ID ARGS`.
+    pub fn command(&self, verb: &str, args: &[&str]) -> Program {
+        self.home.lamina(&["sandbox", verb, &self.id]).args(args)
+    }
+
+    /// `lamina sandbox exec ID FLAGS -- sh -c SCRIPT`.
+    pub fn exec(&self, flags: &[&str], script: &str) -> Program {
+        self.command("exec", flags).args(&["--", "sh", "-c", script])
+    }
+
+    /// Runs a script that must succeed, and gives its output.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.exec(&[], script).ok()
+    }
+
+    #[track_caller]
+    pub fn inspect(&self) -> serde_json::Value {
+        self.command("inspect", &[]).json()
+    }
+
+    /// `ID:PATH`, as `sandbox cp` takes it.
+    pub fn at(&self, path: &str) -> String {
+        format!("{}:{path}", self.id)
+    }
+}
