@@ -123,5 +123,9 @@ impl TryFrom<String> for Mirror {
 
 /// Whether an image's name could start with `HOST[:PORT][/PREFIX]`.
 fn is_location(text: &str) -> bool {
-    format!("{text}/image").parse::<ImageName>().is_ok()
+    let name = format!("{text}/image").parse::<ImageName>();
+    // A first part with no dot and no port would be taken for a user of Docker Hub.
+    name.is_ok_and(|name| {
+        name.repository().is_some_and(|(registry, _)| same_registry(registry, text))
+    })
 }

@@ -1,0 +1,13 @@
+//! The builder over gRPC, with a folder as its store and mock registries on loopback.
+
+#![allow(clippy::unwrap_used)]
+
+mod auth;
+mod commit;
+mod faults;
+mod import;
+mod pull;
+mod push;
+mod routes;
+mod sharing;
+mod support;

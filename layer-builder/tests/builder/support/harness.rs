@@ -1,0 +1,172 @@
+//! A builder with a store of its own, and a client for it.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use bytes::Bytes;
+use futures::stream;
+use lamina_blobstore::{ImageRecord, Location, Store, Tenant};
+use lamina_builder::{Builder, Config};
+use lamina_proto::v1::{
+    self, CommitImageRequest, ImageEvent, LayerProgress, PullImageRequest, PushImageRequest,
+    RegistryCredentials,
+    builder_service_client::BuilderServiceClient,
+    commit_image_request::{Header, Part},
+    image_event::Event,
+};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tonic::{Status, Streaming, transport::Channel};
+
+pub struct Harness {
+    pub store: Store,
+    channel: Channel,
+    folder: TempDir,
+}
+
+/// All that a stream of events said.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub image: v1::Image,
+    pub progress: Vec<LayerProgress>,
+    pub warnings: Vec<String>,
+}
+
+impl Harness {
+    pub async fn start() -> Self {
+        Self::with(json!({})).await
+    }
+
+    pub async fn with(mut config: Value) -> Self {
+        let folder = TempDir::new().unwrap();
+        config["docker_config"] = json!(folder.path().join("config.json"));
+        let config: Config = serde_json::from_value(config).unwrap();
+        let store = Store::open(&Location::Folder(folder.path().join("store"))).await.unwrap();
+        let channel = lamina_service::serve_in_memory(
+            Builder::new(config, store.clone()).unwrap().services(),
+        );
+        Self { store, channel, folder }
+    }
+
+    pub fn client(&self) -> BuilderServiceClient<Channel> {
+        BuilderServiceClient::new(self.channel.clone())
+    }
+
+    pub fn set_docker_config(&self, config: &Value) {
+        fs::write(self.folder.path().join("config.json"), config.to_string()).unwrap();
+    }
+
+    pub async fn start_pull(&self, request: PullImageRequest) -> Streaming<ImageEvent> {
+        self.client().prepare_image(request).await.unwrap().into_inner()
+    }
+
+    pub async fn pull(&self, name: &str) -> Result<Outcome, Status> {
+        self.pull_as(name, &[]).await
+    }
+
+    pub async fn pull_as(
+        &self,
+        name: &str,
+        credentials: &[RegistryCredentials],
+    ) -> Result<Outcome, Status> {
+        Outcome::of(
+            self.start_pull(PullImageRequest {
+                credentials: credentials.to_vec(),
+                ..request(name)
+            })
+            .await,
+        )
+        .await
+    }
+
+    pub async fn push(
+        &self,
+        name: &str,
+        to: &str,
+        credentials: &[RegistryCredentials],
+    ) -> Result<Outcome, Status> {
+        let request = PushImageRequest {
+            name: name.into(),
+            destination: to.into(),
+            credentials: credentials.to_vec(),
+        };
+        Outcome::of(self.client().push_image(request).await?.into_inner()).await
+    }
+
+    pub async fn commit(&self, parts: Vec<Part>) -> Result<v1::Image, Status> {
+        let parts = parts.into_iter().map(|part| CommitImageRequest { part: Some(part) });
+        Ok(self.client().commit_image(stream::iter(parts)).await?.into_inner())
+    }
+
+    pub async fn record(&self, name: &str) -> ImageRecord {
+        self.store
+            .find_image(&Tenant::default(), &name.parse().unwrap())
+            .await
+            .unwrap()
+            .unwrap()
+            .record
+    }
+
+    /// The store's files that have `part` in their paths.
+    pub fn files(&self, part: &str) -> Vec<PathBuf> {
+        fn walk(path: &Path) -> Vec<PathBuf> {
+            match fs::read_dir(path) {
+                Ok(entries) => entries.flat_map(|entry| walk(&entry.unwrap().path())).collect(),
+                Err(_) => Vec::from_iter(path.is_file().then(|| path.to_owned())),
+            }
+        }
+        let mut files = walk(&self.folder.path().join("store"));
+        files.retain(|file| file.to_string_lossy().contains(part));
+        files
+    }
+
+    #[track_caller]
+    pub fn assert_nothing_published(&self) {
+        let records = ["/layers/", "/images/", "/refs/"].map(|kind| self.files(kind)).concat();
+        assert_eq!(records, Vec::<PathBuf>::new());
+    }
+}
+
+impl Outcome {
+    pub async fn of(mut events: Streaming<ImageEvent>) -> Result<Self, Status> {
+        let mut outcome = Self::default();
+        loop {
+            match events
+                .message()
+                .await?
+                .and_then(|event| event.event)
+                .expect("the last event is the image")
+            {
+                Event::Progress(progress) => outcome.progress.push(progress),
+                Event::Warning(warning) => outcome.warnings.push(warning),
+                Event::Image(image) => {
+                    assert_eq!(events.message().await?, None);
+                    return Ok(Self { image, ..outcome });
+                }
+            }
+        }
+    }
+
+    /// Whether the layer's phase did no work.
+    pub fn reused(&self, digest: &str) -> bool {
+        self.progress
+            .iter()
+            .find(|progress| progress.digest == digest && progress.finished)
+            .unwrap()
+            .reused
+    }
+}
+
+pub fn request(name: &str) -> PullImageRequest {
+    PullImageRequest { name: name.into(), platform: "linux/amd64".into(), ..Default::default() }
+}
+
+/// A whole commit of `tar` over `bases`.
+pub fn commit_parts(name: &str, bases: &[&str], tar: &[u8]) -> Vec<Part> {
+    let base_digests = bases.iter().map(|&base| base.to_owned()).collect();
+    let header = Part::Header(Header { name: name.into(), base_digests, comment: "a note".into() });
+    let data = tar.chunks(50_000).map(|piece| Part::Data(Bytes::copy_from_slice(piece)));
+    [header].into_iter().chain(data).chain([Part::End(true)]).collect()
+}
