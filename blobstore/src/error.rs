@@ -2,11 +2,13 @@
 
 use std::{fmt, io};
 
+use serde::{Deserialize, Serialize};
+
 /// The result of a call to a store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What a caller can do about an [`Error`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     /// The store cannot be reached, or refuses the call. A retry may work.
     Unavailable,

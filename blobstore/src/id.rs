@@ -92,7 +92,7 @@ impl BlobId {
     }
 }
 
-pub(crate) fn parse_hex(text: &str) -> Option<[u8; 32]> {
+fn parse_hex(text: &str) -> Option<[u8; 32]> {
     let mut hash = [0; 32];
     hex::decode_to_slice(text, &mut hash).ok()?;
     (!text.bytes().any(|byte| byte.is_ascii_uppercase())).then_some(hash)

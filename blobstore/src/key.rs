@@ -10,7 +10,39 @@ use crate::{ChunkId, Digest, ImageName, Revision, Scope, Tenant};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Key(String);
 
+/// The kinds of object that belong to a scope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Chunk,
+    Layer,
+    Image,
+    Start,
+    Ref,
+    Hold,
+}
+
 impl Key {
+    /// The folder of everything.
+    pub fn root() -> Self {
+        Self("v1/".into())
+    }
+
+    /// What the object is and whose. Objects that this release does not know have no answer.
+    pub fn classify(&self) -> Option<(Scope, Kind)> {
+        let mut parts = self.0.strip_prefix("v1/")?.split('/');
+        let scope = parts.next()?.parse().ok()?;
+        let kind = match parts.next()? {
+            "chunks" => Kind::Chunk,
+            "layers" => Kind::Layer,
+            "images" => Kind::Image,
+            "starts" => Kind::Start,
+            "refs" => Kind::Ref,
+            "holds" => Kind::Hold,
+            _ => return None,
+        };
+        Some((scope, kind))
+    }
+
     /// A key that a listing gave.
     pub fn listed(key: String) -> Self {
         Self(key)
@@ -40,6 +72,15 @@ impl Key {
         Self::refs(tenant).join(name)
     }
 
+    pub fn start(tenant: &Tenant, digest: Digest) -> Self {
+        Self(format!("v1/{tenant}/starts/{}", digest.hex()))
+    }
+
+    /// The holder's name is hashed, so that it may be any text.
+    pub fn hold(tenant: &Tenant, holder: &str) -> Self {
+        Self(format!("v1/{tenant}/holds/{}", blake3::hash(holder.as_bytes())))
+    }
+
     /// The leases of publishers.
     pub fn publishers() -> Self {
         Self("v1/_gc/publishers/".into())
@@ -55,14 +96,18 @@ impl Key {
         Self("v1/_gc/round".into())
     }
 
+    pub fn rounds() -> Self {
+        Self("v1/_gc/rounds/".into())
+    }
+
     /// What a round's first pass condemned.
     pub fn condemned(round: &str) -> Self {
-        Self(format!("v1/_gc/rounds/{round}/condemned"))
+        Self::rounds().join(format_args!("{round}/condemned"))
     }
 
     /// Marks for the condemned objects that have come back into use.
     pub fn spared(round: &str) -> Self {
-        Self(format!("v1/_gc/rounds/{round}/spared/"))
+        Self::rounds().join(format_args!("{round}/spared/"))
     }
 
     /// Marks for the chunks that must be written again.

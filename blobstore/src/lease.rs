@@ -52,6 +52,10 @@ impl Lease {
         Ok(Self { store: store.clone(), key, record, ended })
     }
 
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
     /// Says that the holder knows what `round` condemned.
     pub async fn acknowledge(&self, round: &str) -> Result<()> {
         let record = update(&self.record, |record| record.round = Some(round.into()));

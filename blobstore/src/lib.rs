@@ -7,8 +7,10 @@
 
 mod backend;
 mod blob;
+mod census;
 mod error;
 mod gc;
+mod hold;
 mod id;
 mod key;
 mod lease;
@@ -17,10 +19,13 @@ mod name;
 mod publisher;
 mod record;
 mod scope;
+mod start;
 mod store;
+mod verify;
 
 pub use blob::{Blob, BlobWriter, Chunk, ChunkList};
 pub use error::{Error, ErrorKind, ParseError, Result};
+pub use gc::{GcOptions, GcReport, Tally};
 pub use id::{BlobId, ChunkId, Digest};
 pub use location::Location;
 pub use name::ImageName;
@@ -28,6 +33,7 @@ pub use publisher::Publisher;
 pub use record::{ImageLayer, ImageRecord, LayerRecord, RefRecord, Revision, StoredImage};
 pub use scope::{Scope, Tenant};
 pub use store::Store;
+pub use verify::VerifyReport;
 
 /// Makes serde use a type's `Display` and `FromStr`.
 macro_rules! serde_as_text {

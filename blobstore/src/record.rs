@@ -67,6 +67,8 @@ pub struct ImageLayer {
     pub media_type: String,
     /// The layer as a registry would serve it. Kept for committed layers, which no registry has.
     pub archive: Option<Blob>,
+    /// The image that the layer was first pulled with. It outlives the refs, whose origins are newer.
+    pub origin: Option<ImageName>,
 }
 
 impl ImageRecord {

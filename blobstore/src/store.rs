@@ -24,11 +24,17 @@ pub struct Store {
 impl Store {
     /// Sends no request, so it succeeds while the store is down.
     pub async fn open(location: &Location) -> Result<Self> {
-        let backend = Backend::open(location).await?;
-        Ok(Self { location: Arc::new(location.clone()), backend, condemned: Default::default() })
+        let location = match location {
+            Location::Folder(path) => Location::Folder(
+                std::path::absolute(path).map_err(|error| Error::io(location, &error))?,
+            ),
+            Location::S3 { .. } => location.clone(),
+        };
+        let backend = Backend::open(&location).await;
+        Ok(Self { location: Arc::new(location), backend, condemned: Default::default() })
     }
 
-    /// Where the store is.
+    /// Where the store is. A folder's path is absolute.
     pub fn location(&self) -> &Location {
         &self.location
     }
@@ -96,7 +102,11 @@ impl Store {
         Ok(references)
     }
 
-    async fn follow(&self, tenant: &Tenant, reference: RefRecord) -> Result<StoredImage> {
+    pub(crate) async fn follow(
+        &self,
+        tenant: &Tenant,
+        reference: RefRecord,
+    ) -> Result<StoredImage> {
         let key = Key::image(tenant, reference.digest, reference.revision);
         let record = self.backend.get_record(&key).await?;
         let record = record.ok_or_else(|| Error::unreadable(key, Flaw::Missing))?;

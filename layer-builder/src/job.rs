@@ -124,6 +124,7 @@ pub(crate) fn stack(image: &oci::Image, layers: &BTreeMap<Claim, LayerRecord>) -
             layer: layers[&claim].clone(),
             media_type: descriptor.media_type.clone(),
             archive: None,
+            origin: None,
         })
         .collect()
 }

@@ -6,6 +6,7 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     sync::Arc,
+    time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
@@ -16,6 +17,7 @@ use crate::{Error, Result, key::Key};
 
 /// Where objects are written before they get their names.
 const STAGING: &str = "staging";
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Debug)]
 pub(crate) struct Folder {
@@ -23,9 +25,8 @@ pub(crate) struct Folder {
 }
 
 impl Folder {
-    pub fn new(path: &Path) -> Result<Self> {
-        let root = std::path::absolute(path).map_err(|error| Error::io(path.display(), &error))?;
-        Ok(Self { root })
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.into() }
     }
 
     pub async fn run<T: Send + 'static>(
@@ -82,6 +83,17 @@ impl Folder {
         for folder in path.ancestors().skip(1).take(depth) {
             if fs::remove_dir(folder).is_err() {
                 break;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn clear_staging(&self) -> io::Result<()> {
+        for entry in if_found(fs::read_dir(self.root.join(STAGING)))?.into_iter().flatten() {
+            let path = entry?.path();
+            let modified = if_found(fs::metadata(&path).and_then(|metadata| metadata.modified()))?;
+            if modified.is_some_and(|time| time + ABANDONED_AFTER < SystemTime::now()) {
+                if_found(fs::remove_file(path))?;
             }
         }
         Ok(())

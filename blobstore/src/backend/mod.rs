@@ -36,11 +36,11 @@ pub(crate) enum Backend {
 }
 
 impl Backend {
-    pub async fn open(location: &Location) -> Result<Self> {
-        Ok(match location {
-            Location::Folder(path) => Self::Folder(Arc::new(Folder::new(path)?)),
+    pub async fn open(location: &Location) -> Self {
+        match location {
+            Location::Folder(path) => Self::Folder(Arc::new(Folder::new(path))),
             Location::S3 { bucket, prefix } => Self::S3(Arc::new(S3::new(bucket, prefix).await)),
-        })
+        }
     }
 
     /// Compression pays for itself over a network. On a local disk it would double a pull's time.
@@ -111,6 +111,16 @@ impl Backend {
 
     pub async fn list(&self, folder: &Key) -> Result<Vec<Object>> {
         self.page(folder, None, usize::MAX).await
+    }
+
+    /// Removes what writers that died have left half written.
+    pub async fn clear_staging(&self) -> Result<()> {
+        match self {
+            Self::Folder(folder) => {
+                folder.run(&Key::root(), |folder, _| folder.clear_staging()).await
+            }
+            Self::S3(_) => Ok(()),
+        }
     }
 
     pub async fn get_record<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {

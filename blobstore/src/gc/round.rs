@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use crate::{Result, Store, backend::Durability, key::Key, lease::leases};
+use crate::{Result, Store, Tally, backend::Durability, key::Key, lease::leases};
 
 const COLLECTOR_POLL: Duration = Duration::from_millis(250);
 
@@ -19,6 +19,22 @@ pub(super) struct Round {
     pub id: String,
     #[serde(with = "humantime_serde")]
     pub start_time: SystemTime,
+    pub objects: u64,
+    pub bytes: u64,
+}
+
+impl Round {
+    pub async fn current(store: &Store) -> Result<Option<Self>> {
+        store.backend.get_record(&Key::round()).await
+    }
+
+    pub fn is_due(&self, grace: Duration) -> bool {
+        self.start_time.elapsed().unwrap_or_default() >= grace
+    }
+
+    pub fn tally(&self) -> Tally {
+        Tally { objects: self.objects, bytes: self.bytes }
+    }
 }
 
 /// The objects that a round will delete, unless they come back into use.
@@ -34,8 +50,7 @@ pub(crate) type CondemnedCache = Arc<Mutex<Option<Arc<Condemned>>>>;
 impl Condemned {
     /// What is condemned now, if anything.
     pub async fn current(store: &Store) -> Result<Option<Arc<Self>>> {
-        let round: Option<Round> = store.backend.get_record(&Key::round()).await?;
-        let Some(round) = round else { return Ok(None) };
+        let Some(round) = Round::current(store).await? else { return Ok(None) };
         let mut cached = store.condemned.lock().await;
         if cached.as_ref().is_none_or(|condemned| condemned.round != round.id) {
             *cached = store.backend.get_record(&Key::condemned(&round.id)).await?.map(Arc::new);

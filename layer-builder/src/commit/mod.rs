@@ -54,8 +54,12 @@ async fn publish(job: &Job, name: ImageName, header: &Header, parts: Parts) -> R
         .await
         .map_err(|error| error.about("the new layer"))?;
 
-    let new =
-        ImageLayer { layer, media_type: media_type::GZIP_LAYER.to_owned(), archive: Some(archive) };
+    let new = ImageLayer {
+        layer,
+        media_type: media_type::GZIP_LAYER.to_owned(),
+        archive: Some(archive),
+        origin: None,
+    };
     let mut layers: Vec<_> = bases.into_iter().flat_map(|base| base.layers).chain([new]).collect();
     for (entry, descriptor) in layers.iter_mut().zip(&image.manifest.layers) {
         entry.media_type.clone_from(&descriptor.media_type);

@@ -1,0 +1,142 @@
+//! What a store holds, and what refers to what.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    time::SystemTime,
+};
+
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+
+use crate::{
+    Blob, ErrorKind, ImageRecord, LayerRecord, RefRecord, Result, Scope, Store,
+    backend::{Object, PARALLEL_REQUESTS},
+    hold::HoldRecord,
+    key::{Key, Kind},
+};
+
+/// A listing of the whole store.
+pub(crate) struct Census(BTreeMap<Key, u64>);
+
+/// What one record refers to.
+#[derive(Default)]
+pub(crate) struct Links {
+    pub records: Vec<Key>,
+    pub blobs: Vec<Blob>,
+    /// The record is a hold that has run out.
+    expired: bool,
+}
+
+impl Census {
+    pub async fn take(store: &Store) -> Result<Self> {
+        let objects = store.backend.list(&Key::root()).await?;
+        Ok(Self(objects.into_iter().map(|object| (object.key, object.size)).collect()))
+    }
+
+    pub fn has(&self, key: &Key) -> bool {
+        self.0.contains_key(key)
+    }
+
+    /// The objects of those kinds.
+    pub fn keys(&self, kinds: &[Kind]) -> Vec<Key> {
+        let wanted = |key: &&Key| key.classify().is_some_and(|(_, kind)| kinds.contains(&kind));
+        self.0.keys().filter(wanted).cloned().collect()
+    }
+
+    /// The objects that neither a ref, a hold nor an object that `stays` leads to.
+    ///
+    /// Fails if any of those cannot be read, since all that it refers to would look like garbage.
+    pub async fn garbage(
+        &self,
+        store: &Store,
+        stays: impl Fn(&Key) -> bool,
+    ) -> Result<Vec<Object>> {
+        let mut live = HashSet::new();
+        let mut blobs = BTreeSet::new();
+        let mut next = self.keys(&[Kind::Ref, Kind::Hold]);
+        next.extend(self.keys(&[Kind::Image, Kind::Layer]).into_iter().filter(&stays));
+        while !next.is_empty() {
+            next.retain(|key| live.insert(key.clone()));
+            let mut reads = read_links(store, std::mem::take(&mut next));
+            while let Some((key, links)) = reads.next().await {
+                let links = links?;
+                if links.expired {
+                    live.remove(&key);
+                }
+                next.extend(links.records);
+                blobs.extend(links.blobs);
+            }
+        }
+
+        let lists = stream::iter(blobs).map(|blob| async move {
+            let list = Key::chunk(&blob.scope, blob.id.list_chunk());
+            match store.chunk_list(&blob).await {
+                Ok(chunks) => {
+                    let keys = chunks.iter().map(|chunk| Key::chunk(&blob.scope, chunk.id));
+                    Ok(keys.chain([list]).collect())
+                }
+                // A blob that has lost its list is past reading, so it needs no chunks.
+                Err(error) if error.kind() == ErrorKind::Corrupt && !self.has(&list) => {
+                    Ok(Vec::new())
+                }
+                Err(error) => Err(error),
+            }
+        });
+        let mut lists = lists.buffer_unordered(PARALLEL_REQUESTS);
+        while let Some(keys) = lists.try_next().await? {
+            live.extend(keys);
+        }
+
+        let is_garbage = |key: &Key| key.classify().is_some() && !live.contains(key) && !stays(key);
+        let garbage = self.0.iter().filter(|(key, _)| is_garbage(key));
+        Ok(garbage.map(|(key, &size)| Object { key: key.clone(), size }).collect())
+    }
+}
+
+/// What each of the records refers to. One that is gone refers to nothing.
+pub(crate) fn read_links(
+    store: &Store,
+    records: Vec<Key>,
+) -> impl Stream<Item = (Key, Result<Links>)> + Unpin {
+    let reads = stream::iter(records).map(move |key| async move {
+        let links = links(store, &key).await.map(Option::unwrap_or_default);
+        (key, links)
+    });
+    reads.buffer_unordered(PARALLEL_REQUESTS)
+}
+
+async fn links(store: &Store, key: &Key) -> Result<Option<Links>> {
+    let backend = &store.backend;
+    let links = |records, blobs| Links { records, blobs, expired: false };
+    Ok(match key.classify() {
+        Some((Scope::Tenant(tenant), Kind::Ref)) => {
+            backend.get_record(key).await?.map(|reference: RefRecord| {
+                links(vec![Key::image(&tenant, reference.digest, reference.revision)], vec![])
+            })
+        }
+        Some((Scope::Tenant(tenant), Kind::Hold)) => {
+            backend.get_record(key).await?.map(|hold: HoldRecord| {
+                if hold.expire_time < SystemTime::now() {
+                    return Links { expired: true, ..Links::default() };
+                }
+                let images = hold
+                    .images
+                    .iter()
+                    .map(|&(digest, revision)| Key::image(&tenant, digest, revision));
+                links(images.collect(), hold.blobs)
+            })
+        }
+        Some((Scope::Tenant(tenant), Kind::Image)) => {
+            backend.get_record(key).await?.map(|image: ImageRecord| {
+                let layers = image.layers.iter().map(|entry| &entry.layer);
+                let layers =
+                    layers.map(|layer| Key::layer(&layer.blob.scope, layer.digest, image.revision));
+                let records = layers.chain([Key::start(&tenant, image.digest)]).collect();
+                links(records, image.blobs().cloned().collect())
+            })
+        }
+        Some((_, Kind::Layer)) => {
+            backend.get_record(key).await?.map(|layer: LayerRecord| links(vec![], vec![layer.blob]))
+        }
+        _ => None,
+    })
+}

@@ -1,0 +1,114 @@
+//! Finds what is missing or damaged, and marks it so that the next pull writes it again.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use futures::{StreamExt, stream};
+
+use crate::{
+    Blob, Error, ErrorKind, ImageName, RefRecord, Result, Scope, Store, Tenant,
+    backend::{Durability, PARALLEL_REQUESTS},
+    census::{Census, read_links},
+    key::{Key, Kind},
+};
+
+/// What a check of the whole store found.
+#[derive(Clone, Debug, Default)]
+pub struct VerifyReport {
+    /// How many chunks were checked.
+    pub chunks: u64,
+    /// Each object that is missing or damaged.
+    pub faults: Vec<Error>,
+    /// The images that those belong to.
+    pub images: Vec<(Tenant, ImageName)>,
+}
+
+impl Store {
+    /// Reads every record and every chunk that a record leads to.
+    pub async fn verify(&self) -> Result<VerifyReport> {
+        let census = Census::take(self).await?;
+        let mut check =
+            Check { store: self, report: VerifyReport::default(), sound: HashMap::new() };
+
+        let mut blobs = BTreeSet::new();
+        let mut records = read_links(self, census.keys(&[Kind::Layer, Kind::Image, Kind::Hold]));
+        while let Some((_, links)) = records.next().await {
+            blobs.extend(check.note(links)?.into_iter().flat_map(|links| links.blobs));
+        }
+        let mut damaged = HashSet::new();
+        for blob in blobs {
+            if !check.blob(&blob).await? {
+                damaged.insert(blob);
+            }
+        }
+        for key in census.keys(&[Kind::Ref]) {
+            check.reference(&key, &damaged).await?;
+        }
+
+        let Check { report, sound, .. } = check;
+        for (key, &sound) in &sound {
+            let mark = Key::damaged().mark(key);
+            if !sound {
+                self.backend.put(&mark, vec![], Durability::Now).await?;
+            } else if census.has(&mark) {
+                self.backend.delete(&mark).await?;
+            }
+        }
+        Ok(VerifyReport { chunks: sound.len() as u64, ..report })
+    }
+}
+
+struct Check<'a> {
+    store: &'a Store,
+    report: VerifyReport,
+    /// Each chunk that was checked. A list counts as sound only if its whole blob is.
+    sound: HashMap<Key, bool>,
+}
+
+impl Check<'_> {
+    /// Reports damage and goes on. Any other error ends the check.
+    fn note<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if error.kind() == ErrorKind::Corrupt => {
+                self.report.faults.push(error);
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+
+    async fn blob(&mut self, blob: &Blob) -> Result<bool> {
+        let (store, scope) = (self.store, &blob.scope);
+        let list = self.note(store.chunk_list(blob).await)?;
+        let chunks = list.iter().flat_map(|list| list.iter());
+        let chunks: HashMap<_, _> =
+            chunks.map(|&chunk| (Key::chunk(scope, chunk.id), chunk)).collect();
+
+        let mut unchecked = chunks.clone();
+        unchecked.retain(|key, _| !self.sound.contains_key(key));
+        let reads = stream::iter(unchecked).map(|(key, chunk)| async move {
+            (key, store.read_chunk(scope, chunk).await.map(drop))
+        });
+        let mut reads = reads.buffer_unordered(PARALLEL_REQUESTS);
+        while let Some((key, read)) = reads.next().await {
+            let sound = self.note(read)?.is_some();
+            self.sound.insert(key, sound);
+        }
+
+        let sound = list.is_some() && chunks.keys().all(|key| self.sound[key]);
+        self.sound.insert(Key::chunk(scope, blob.id.list_chunk()), sound);
+        Ok(sound)
+    }
+
+    async fn reference(&mut self, key: &Key, damaged: &HashSet<Blob>) -> Result<()> {
+        let Some((Scope::Tenant(tenant), _)) = key.classify() else { return Ok(()) };
+        let reference: Option<RefRecord> =
+            self.note(self.store.backend.get_record(key).await)?.flatten();
+        let Some(reference) = reference else { return Ok(()) };
+        let name = reference.name.clone();
+        let image = self.note(self.store.follow(&tenant, reference).await)?;
+        if image.is_none_or(|image| image.record.blobs().any(|blob| damaged.contains(blob))) {
+            self.report.images.push((tenant, name));
+        }
+        Ok(())
+    }
+}
