@@ -1,0 +1,181 @@
+//! Making blobs whole, and saying how much of each is here.
+
+use std::{
+    fs::{File, TryLockError},
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use lamina_blobstore::{Blob, Store};
+use tokio::sync::Semaphore;
+
+use crate::{Config, Error, Result, blob_file::BlobFile, blocking, entry::Entry, filler::Filler};
+
+/// For all blobs together. It bounds memory, and fills a fast link to a distant store.
+const PARALLEL_CHUNKS: usize = 32;
+const TURN_POLL: Duration = Duration::from_millis(50);
+
+/// How far the fetch of a blob has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    /// The bytes that are present.
+    pub done: u64,
+    /// The blob's size.
+    pub total: u64,
+    /// The blob is whole.
+    pub finished: bool,
+    /// It was whole before this call fetched anything.
+    pub reused: bool,
+}
+
+/// Hears of each step of a fetch.
+pub type OnProgress<'a> = &'a (dyn Fn(&Blob, Progress) + Sync);
+
+/// What a cache holds of a blob.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// The blob.
+    pub blob: Blob,
+    /// How much of it is here.
+    pub present_bytes: u64,
+    /// It was loaded on demand at some time.
+    pub lazy: bool,
+}
+
+/// A handle to a cache.
+#[derive(Clone, Debug)]
+pub struct Cache {
+    pub(crate) folder: Arc<Path>,
+    pub(crate) store: Store,
+    pub(crate) config: Config,
+    slots: Arc<Semaphore>,
+}
+
+impl Cache {
+    /// The cache in `folder`, an absolute path that is made when it is first needed.
+    pub fn new(folder: &Path, store: Store, config: Config) -> Self {
+        Self {
+            folder: folder.into(),
+            store,
+            config,
+            slots: Arc::new(Semaphore::new(PARALLEL_CHUNKS)),
+        }
+    }
+
+    pub(crate) fn entry(&self, blob: &Blob) -> Entry {
+        Entry::new(&self.folder, &blob.scope, blob.id)
+    }
+
+    pub(crate) async fn is_whole(&self, blob: &Blob) -> Result<bool> {
+        Ok(self.entry(blob).with(Entry::whole_size).await? == Some(blob.size))
+    }
+
+    /// Makes `blob` whole, and returns its read-only file.
+    ///
+    /// Of all the tasks and processes that ask at once, one fetches and the others wait. A fetch
+    /// that fails or is dropped removes the partial file that it began.
+    pub async fn fetch(&self, blob: &Blob, progress: OnProgress<'_>) -> Result<PathBuf> {
+        let entry = self.entry(blob);
+        let report = |done, finished, reused| {
+            progress(blob, Progress { done, total: blob.size, finished, reused });
+        };
+        let reused = loop {
+            if self.is_whole(blob).await? {
+                break true;
+            }
+            if let Some(_turn) = entry.with(take_turn).await? {
+                break self.fill(&entry, blob, |done| report(done, false, false)).await?;
+            }
+            report(self.status(blob).await?.present_bytes, false, false);
+            tokio::time::sleep(TURN_POLL).await;
+        };
+        report(blob.size, true, reused);
+        Ok(entry.whole())
+    }
+
+    /// Says whether there was nothing left to fetch.
+    async fn fill(&self, entry: &Entry, blob: &Blob, report: impl Fn(u64)) -> Result<bool> {
+        let filler = &Filler::open(&self.store, entry, blob).await?;
+        let mut cleanup = Cleanup(Some(Arc::clone(filler.file())));
+        let work = async {
+            let missing = filler.with_file(BlobFile::missing).await?;
+            let reused = missing.is_empty();
+            let mut done = filler.with_file(BlobFile::present_bytes).await?;
+            report(done);
+            let fills = stream::iter(missing).map(|index| async move {
+                let _slot = self.slots.acquire().await;
+                filler.fill(index).await.map(|()| filler.chunks()[index].size)
+            });
+            let mut fills = fills.buffer_unordered(PARALLEL_CHUNKS);
+            while let Some(size) = fills.try_next().await? {
+                done = blob.size.min(done + u64::from(size));
+                report(done);
+            }
+            filler.with_file(BlobFile::publish).await.map(|()| reused)
+        };
+        let outcome = work.await;
+        if let Some(file) = cleanup.0.take().filter(|_| outcome.is_err()) {
+            blocking(move || discard(&file)).await;
+        }
+        outcome
+    }
+
+    /// How much of `blob` is here.
+    pub async fn status(&self, blob: &Blob) -> Result<Status> {
+        let absent = || Status { blob: blob.clone(), present_bytes: 0, lazy: false };
+        Ok(self.entry(blob).with(status).await?.unwrap_or_else(absent))
+    }
+
+    /// The whole and partial blobs of every scope, in order of scope and ID.
+    pub async fn list(&self) -> Result<Vec<Status>> {
+        let folder = Arc::clone(&self.folder);
+        let list = move || -> io::Result<_> {
+            Entry::all(&folder)?.iter().filter_map(|entry| status(entry).transpose()).collect()
+        };
+        blocking(list).await.map_err(|error| Error::file(&self.folder, &error))
+    }
+}
+
+/// The lock that makes its holder the one to fetch the blob, unless another has it.
+fn take_turn(entry: &Entry) -> io::Result<Option<File>> {
+    entry.create_folders()?;
+    let folder = File::open(entry.state_folder())?;
+    match folder.try_lock() {
+        Ok(()) => Ok(Some(folder)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+fn status(entry: &Entry) -> io::Result<Option<Status>> {
+    let (size, present_bytes) = match (entry.whole_size()?, entry.chunk_list()?) {
+        (Some(size), None) => (size, size),
+        (Some(size), Some(chunks)) if size == chunks.blob_size() => (size, size),
+        (_, Some(chunks)) => {
+            (chunks.blob_size(), BlobFile::open(entry.clone(), chunks)?.present_bytes()?)
+        }
+        (None, None) => return Ok(None),
+    };
+    let blob = Blob { scope: entry.scope.clone(), id: entry.id, size };
+    Ok(Some(Status { blob, present_bytes, lazy: entry.lazy_mark().try_exists()? }))
+}
+
+/// Cleans up after a fetch that is dropped.
+struct Cleanup(Option<Arc<BlobFile>>);
+
+impl Drop for Cleanup {
+    fn drop(&mut self) {
+        if let (Some(file), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn_blocking(move || discard(&file));
+        }
+    }
+}
+
+fn discard(file: &BlobFile) {
+    if let Err(error) = file.discard_if_unused() {
+        tracing::warn!(%error, blob = %file.entry.id, "cannot remove a partial blob");
+    }
+}
