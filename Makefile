@@ -1,0 +1,19 @@
+# Each target installs what it lacks. docs/development.md describes them.
+
+# The scripts get these as they were typed, with no `$` expanded.
+override IMAGE := $(value IMAGE)
+override CMD := $(value CMD)
+override FILTER := $(value FILTER)
+export IMAGE CMD FILTER
+
+.PHONY: help run test test-crosvm lint bench
+
+help:
+	@echo 'make run [IMAGE=...] [CMD=...]  run a shell command in a sandbox'
+	@echo 'make test [FILTER=...]          run the tests'
+	@echo 'make test-crosvm [FILTER=...]   run the crosvm tests with the crosvm on PATH'
+	@echo 'make lint                       check formatting and run the linters'
+	@echo 'make bench [FILTER=...]         run the benchmarks on a release build'
+
+run test test-crosvm lint bench:
+	@scripts/$@

@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# What every script starts with: strict mode, and the tools in the user's cache folder.
+
+set -euo pipefail
+shopt -s inherit_errexit nullglob
+
+checkout=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/lamina/dev
+mkdir -p "$cache/bin"
+export PATH=$cache/venv/bin:$PATH:$cache/bin:/usr/sbin:/sbin
+export PYTHONDONTWRITEBYTECODE=1
+CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$checkout/target}")
+export CARGO_TARGET_DIR
+
+say() { printf '==> %s\n' "$*" >&2; }
+die() { printf 'error: %s\n' "$*" >&2 && exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    else
+        have sudo || die "there is no sudo; run this as root, then try again: $*"
+        sudo "$@"
+    fi
+}
+
+# Installs the tools and the reference layer that tests and benchmarks use.
+prepare_tests() {
+    "$checkout/scripts/install" test
+    if [[ -z ${LAMINA_REFERENCE_LAYER:-} ]]; then
+        export LAMINA_REFERENCE_LAYER=$cache/reference-layer.tar.gz
+        [[ -e $LAMINA_REFERENCE_LAYER ]] || "$checkout/scripts/reference-layer" "$LAMINA_REFERENCE_LAYER"
+    fi
+    # The S3 client must never look for a cloud's metadata service.
+    export AWS_EC2_METADATA_DISABLED=true AWS_REGION=us-east-1
+    export AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=testtest
+    unset AWS_PROFILE AWS_SESSION_TOKEN
+}
+
+# One set of features for programs and tests, so that each dependency compiles once.
+build_tests() {
+    cargo build --locked --workspace --all-targets
+    "$CARGO_TARGET_DIR/debug/lamina" setup
+}
+
+# The ignored tests whose names hold FILTER, given a command that runs a test harness.
+ignored_tests() { "$@" --list --ignored ${FILTER:+"$FILTER"} | sed -n 's/: test$//p'; }
