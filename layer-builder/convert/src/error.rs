@@ -12,6 +12,8 @@ pub enum Error {
     /// Holds the writer's own error.
     #[error("cannot write the converted layer")]
     Write(#[source] io::Error),
+    #[error("the layer does not match its digest")]
+    WrongDigest { actual: [u8; 32] },
     #[error("malformed layer: {0}")]
     Malformed(String),
     #[error("{path:?} is a hardlink to {target:?}, which is not an earlier entry of its layer")]

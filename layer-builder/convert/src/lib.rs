@@ -28,6 +28,7 @@ pub use crate::error::Error;
 pub use crate::limits::Limits;
 use crate::marks::Mark;
 pub use crate::merge::{LayerMetadata, merge};
+use crate::stream::Input;
 use crate::warnings::Warnings;
 
 /// Rises whenever some layer would convert or merge to other bytes than before.
@@ -68,22 +69,53 @@ pub fn convert(
     data: impl Write,
     limits: &Limits,
 ) -> Result<Converted, Error> {
+    convert_input(&mut Input::new(layer), data, limits)
+}
+
+/// Like [`convert`], for a layer whose SHA-256 must be `digest`.
+///
+/// Damage in transit makes a layer look malformed long before its end, so such a layer is read on
+/// to find out which of the two is the cause.
+pub fn convert_expecting(
+    digest: &[u8; 32],
+    layer: impl Read + Send,
+    data: impl Write,
+    limits: &Limits,
+) -> Result<Converted, Error> {
+    let mut input = Input::new(layer);
+    let result = convert_input(&mut input, data, limits);
+    let read_whole = match result {
+        Ok(_) => true,
+        Err(Error::Malformed(_) | Error::ForeignHardlink { .. }) => input.drain(limits.data_size),
+        Err(_) => false,
+    };
+    match input.digest() {
+        actual if read_whole && actual != *digest => Err(Error::WrongDigest { actual }),
+        _ => result,
+    }
+}
+
+fn convert_input(
+    input: &mut Input<impl Read + Send>,
+    data: impl Write,
+    limits: &Limits,
+) -> Result<Converted, Error> {
     let mut data = DataWriter::new(BufWriter::with_capacity(WRITE_BUFFER_SIZE, data));
     let mut warnings = Warnings::default();
-    let ((tree, entries), hashes) = stream::decode(layer, |tar| {
+    let ((tree, entries), diff_id) = stream::decode(input, |tar| {
         layer::build(Archive::new(tar, limits, &mut warnings), &mut data, limits)
     })?;
 
     let data_blocks = data.finish().map_err(Error::Write)?;
-    let volume = volume(&hashes.plain, Order::DataFirst, data_blocks);
+    let volume = volume(&diff_id, Order::DataFirst, data_blocks);
     let image = lamina_erofs::write(&tree, &volume)?;
     Ok(Converted {
         blob_size: (1 + data_blocks) * BLOCK_BYTES + image.metadata.len() as u64,
         head: image.head,
         metadata: image.metadata,
-        digest: hashes.raw,
-        size: hashes.raw_size,
-        diff_id: hashes.plain,
+        digest: input.digest(),
+        size: input.size(),
+        diff_id,
         entries,
         opaque_root: Mark::Opaque.is_on(&tree[Tree::ROOT]),
         warnings: warnings.into_lines(),

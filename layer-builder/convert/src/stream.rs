@@ -8,9 +8,10 @@
 //! travels down the pipes in place of data, and a step that stops closes the pipe above it.
 
 mod codec;
+mod input;
 mod pipe;
 
-use std::io::{self, BufRead, Read};
+use std::io::{BufRead, Read};
 use std::panic;
 use std::thread::{Builder, Scope, ScopedJoinHandle, scope};
 
@@ -18,53 +19,39 @@ use sha2::{Digest, Sha256};
 
 use self::codec::Codec;
 pub use self::codec::unwrap_error;
+pub use self::input::Input;
 use self::pipe::pipe;
 use crate::Error;
 
-pub struct Hashes {
-    pub raw: [u8; 32],
-    pub raw_size: u64,
-    pub plain: [u8; 32],
-}
-
-/// Calls `consume` with the plain bytes of `layer`. It must read them to their end or fail, and
-/// pass their errors through [`unwrap_error`].
+/// Calls `consume` with the plain bytes of `input`, and returns their SHA-256 with its result.
+///
+/// `consume` must read them to their end or fail, and pass their errors through [`unwrap_error`].
 pub fn decode<T>(
-    mut layer: impl Read + Send,
+    input: &mut Input<impl Read + Send>,
     consume: impl FnOnce(&mut dyn BufRead) -> Result<T, Error>,
-) -> Result<(T, Hashes), Error> {
-    scope(|scope| {
+) -> Result<(T, [u8; 32]), Error> {
+    let (result, plain_hash) = scope(|scope| {
         let (to_raw, mut raw) = pipe();
-        let reading = spawn(scope, "layer-read", move || {
-            let (mut hasher, mut size) = (Sha256::new(), 0);
-            let wrap = |error| io::Error::other(Error::Read(error));
-            to_raw.fill_from(&mut layer, wrap, |bytes| {
-                hasher.update(bytes);
-                size += bytes.len() as u64;
-            });
-            (hasher.finalize().into(), size)
+        spawn(scope, "layer-read", || to_raw.fill_from(&mut *input))?;
+        let Some(codec) = Codec::detect(raw.fill_buf().map_err(unwrap_error)?)? else {
+            return Ok((consume(&mut raw)?, None));
+        };
+
+        let decoder = codec.decoder(raw).map_err(Error::Read)?;
+        let (to_inflated, inflated) = pipe();
+        spawn(scope, "layer-inflate", || to_inflated.fill_from(decoder))?;
+        let (to_hashed, mut hashed) = pipe();
+        let hashing = spawn(scope, "layer-hash", || {
+            let mut hasher = Sha256::new();
+            to_hashed.forward(inflated, |bytes| hasher.update(bytes));
+            hasher.finalize().into()
         })?;
 
-        let (result, plain_hash) = match Codec::detect(raw.fill_buf().map_err(unwrap_error)?)? {
-            None => (consume(&mut raw)?, None),
-            Some(codec) => {
-                let mut decoder = codec.decoder(raw).map_err(Error::Read)?;
-                let (to_inflated, inflated) = pipe();
-                let (to_hashed, mut hashed) = pipe();
-                spawn(scope, "layer-inflate", move || {
-                    to_inflated.fill_from(&mut decoder, |error| error, |_| ());
-                })?;
-                let hashing = spawn(scope, "layer-hash", move || {
-                    let mut hasher = Sha256::new();
-                    to_hashed.forward(inflated, |bytes| hasher.update(bytes));
-                    hasher.finalize().into()
-                })?;
-                (consume(&mut hashed)?, Some(join(hashing)))
-            }
-        };
-        let (raw, raw_size) = join(reading);
-        Ok((result, Hashes { raw, raw_size, plain: plain_hash.unwrap_or(raw) }))
-    })
+        let result = consume(&mut hashed)?;
+        let hash = hashing.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
+        Ok::<_, Error>((result, Some(hash)))
+    })?;
+    Ok((result, plain_hash.unwrap_or_else(|| input.digest())))
 }
 
 fn spawn<'scope, T: Send + 'scope>(
@@ -73,8 +60,4 @@ fn spawn<'scope, T: Send + 'scope>(
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> Result<ScopedJoinHandle<'scope, T>, Error> {
     Builder::new().name(name.into()).spawn_scoped(scope, work).map_err(Error::Read)
-}
-
-fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
-    thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
 }

@@ -35,20 +35,14 @@ pub struct Sender(mpsc::SyncSender<io::Result<Buffer>>);
 impl Sender {
     /// Sends all of `source`, or stops at its first error or when the receiver is gone. Every
     /// buffer but the last is full.
-    pub fn fill_from(
-        self,
-        source: &mut impl Read,
-        wrap_error: impl Fn(io::Error) -> io::Error,
-        mut observe: impl FnMut(&[u8]),
-    ) {
+    pub fn fill_from(self, mut source: impl Read) {
         let (home, spare) = mpsc::channel();
         loop {
             let mut bytes = spare.try_recv().unwrap_or_else(|_| vec![0; BUFFER_SIZE]);
-            let filled = fill(source, &mut bytes).map_err(&wrap_error);
+            let filled = fill(&mut source, &mut bytes);
             let more = matches!(filled, Ok(BUFFER_SIZE));
             let buffer = filled.map(|len| {
                 bytes.truncate(len);
-                observe(&bytes);
                 Buffer { bytes, home: Some(home.clone()) }
             });
             if self.0.send(buffer).is_err() || !more {

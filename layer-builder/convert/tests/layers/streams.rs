@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use lamina_convert::{Error, Limits, convert};
+use lamina_convert::{Error, Limits, convert, convert_expecting};
 use sha2::{Digest, Sha256};
 
 use crate::support::*;
@@ -60,6 +60,26 @@ fn damaged_layers_are_malformed() {
         let error = Blob::try_of(layer, &Limits::default()).err().expect(expected);
         assert!(matches!(&error, Error::Malformed(why) if why.contains(expected)), "{error}");
     }
+}
+
+#[test]
+fn damage_in_transit_is_told_from_a_bad_layer() {
+    let convert = |digest: &[u8], layer: &mut (dyn Read + Send)| {
+        convert_expecting(&Sha256::digest(digest).into(), layer, io::sink(), &Limits::default())
+    };
+    // More than the pipes hold, so that the conversion fails before the input has ended.
+    let layer = tar([file("f", vec![1; 10 << 20])]);
+    assert!(convert(&layer, &mut &layer[..]).is_ok());
+    for offset in [0, 600] {
+        let mut damaged = layer.clone();
+        damaged[offset] ^= 1;
+        let result = convert(&layer, &mut &damaged[..]);
+        let digest = Sha256::digest(&damaged);
+        assert!(matches!(result, Err(Error::WrongDigest { actual }) if actual == *digest));
+    }
+    let junk = &layer[1..];
+    assert!(matches!(convert(junk, &mut &junk[..]), Err(Error::Malformed(_))));
+    assert!(matches!(convert(&layer, &mut junk.chain(Broken)), Err(Error::Malformed(_))));
 }
 
 #[derive(Debug, thiserror::Error)]
