@@ -93,9 +93,7 @@ impl Error {
             Self::Document(_) | Self::Convert(_) => Reason::ImageInvalid,
             Self::Registry(error) => match error.problem {
                 Problem::NotFound(_) => Reason::ImageNotFound,
-                Problem::Denied(_) | Problem::Credentials(_) | Problem::Reauthorized => {
-                    Reason::RegistryDenied
-                }
+                Problem::Denied(_) | Problem::Reauthorized => Reason::RegistryDenied,
                 Problem::NotAllowed(_) => Reason::NotAllowed,
                 Problem::Setup(_) => Reason::HostUnsupported,
                 _ => Reason::RegistryUnavailable,

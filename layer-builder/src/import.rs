@@ -50,7 +50,7 @@ pub(crate) async fn import(job: &Job, request: ImportImageRequest) -> Result<Imp
             if !missing.is_empty() {
                 return Ok(Import::Lacks(missing));
             }
-            job.put_image(&image, job::stack(&image, &layers)).await?
+            job.put_image(&image, job::stack(&image, &layers, None)).await?
         }
     };
     Ok(Import::Done(Box::new(job.put_name(name, record, BTreeMap::new()).await?)))

@@ -118,13 +118,17 @@ where
 }
 
 /// Puts what [`for_each_layer`] found in the manifest's order.
-pub(crate) fn stack(image: &oci::Image, layers: &BTreeMap<Claim, LayerRecord>) -> Vec<ImageLayer> {
+pub(crate) fn stack(
+    image: &oci::Image,
+    layers: &BTreeMap<Claim, LayerRecord>,
+    origin: Option<&ImageName>,
+) -> Vec<ImageLayer> {
     claims(image)
         .map(|(claim, descriptor)| ImageLayer {
             layer: layers[&claim].clone(),
             media_type: descriptor.media_type.clone(),
             archive: None,
-            origin: None,
+            origin: origin.cloned(),
         })
         .collect()
 }

@@ -70,13 +70,13 @@ struct Pull<'a> {
 
 impl Pull<'_> {
     async fn publish(&self, name: &ImageName, image: &oci::Image) -> Result<StoredImage> {
-        let record = self.record(image).await?;
+        let record = self.record(name, image).await?;
         let origins =
             record.layers.iter().map(|entry| (entry.layer.digest, name.clone())).collect();
         self.job.put_name(name.clone(), record, origins).await
     }
 
-    async fn record(&self, image: &oci::Image) -> Result<ImageRecord> {
+    async fn record(&self, name: &ImageName, image: &oci::Image) -> Result<ImageRecord> {
         if let Some(record) = self.job.find_image(image).await? {
             for layer in &image.manifest.layers {
                 self.job.events.progress(layer.digest, Phase::Convert, layer.size).finish(true);
@@ -85,7 +85,7 @@ impl Pull<'_> {
         }
         let layers =
             job::for_each_layer(image, |claim, descriptor| self.layer(claim, descriptor)).await?;
-        self.job.put_image(image, job::stack(image, &layers)).await
+        self.job.put_image(image, job::stack(image, &layers, Some(name))).await
     }
 
     async fn layer(&self, claim: Claim, descriptor: &Descriptor) -> Result<LayerRecord> {

@@ -91,9 +91,9 @@ impl Push<'_> {
         }
         let report = |done_bytes| progress.advance_to(done_bytes);
 
-        let mut entries =
-            self.image.record.layers.iter().filter(|entry| entry.layer.digest == layer.digest);
-        if let Some(archive) = entries.find_map(|entry| entry.archive.as_ref()) {
+        let entries =
+            || self.image.record.layers.iter().filter(|entry| entry.layer.digest == layer.digest);
+        if let Some(archive) = entries().find_map(|entry| entry.archive.as_ref()) {
             let content = || {
                 pipe::exactly(
                     layer.size,
@@ -104,11 +104,9 @@ impl Push<'_> {
             return self.destination.put_blob(layer, content).await.map(|()| false);
         }
 
-        let origin = self
-            .image
-            .reference
-            .as_ref()
-            .and_then(|reference| reference.origins.get(&layer.digest));
+        // The name knows where the layer was last seen, and the record where it was first.
+        let latest = self.image.reference.as_ref().and_then(|it| it.origins.get(&layer.digest));
+        let origin = latest.or_else(|| entries().find_map(|entry| entry.origin.as_ref()));
         let (registry, repository) = origin.and_then(ImageName::repository).ok_or_else(|| {
             let problem = "no registry is known to have it, and only committed layers are kept as tars; \
                            copy the base image to the destination first";

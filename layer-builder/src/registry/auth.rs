@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http_auth::{ChallengeParser, ChallengeRef};
-use lamina_proto::v1::RegistryCredentials;
+use lamina_proto::{describe, v1::RegistryCredentials};
 use reqwest::header::{HeaderValue, WWW_AUTHENTICATE};
 use tokio::sync::Mutex;
 
@@ -25,14 +25,16 @@ impl Login {
         }
     }
 
-    /// Reads Docker's anew each time, since a helper's answer may have expired.
-    async fn credentials(&self) -> Result<Option<RegistryCredentials>, Problem> {
-        match self {
-            Self::Given(credentials) => Ok(Some(credentials.clone())),
+    /// The credentials, or why there are none. Docker's are read anew, since they may have expired.
+    async fn credentials(&self) -> Result<RegistryCredentials, String> {
+        let found = match self {
+            Self::Given(credentials) => return Ok(credentials.clone()),
             Self::Docker { host, file: Some(file) } => credentials::from_file(file, host).await,
             Self::Docker { host, file: None } => credentials::docker_credentials(host).await,
-        }
-        .map_err(Problem::Credentials)
+        };
+        // Registries deny, rather than admit, that a repository does not exist.
+        let none = || "the repository does not exist, or needs credentials".to_owned();
+        found.map_err(|error| describe(&error))?.ok_or_else(none)
     }
 }
 
@@ -40,7 +42,7 @@ impl Login {
 #[derive(Clone, Default)]
 pub(super) struct Grant {
     pub header: Option<HeaderValue>,
-    pub is_anonymous: bool,
+    pub why_anonymous: Option<String>,
     generation: u64,
 }
 
@@ -79,20 +81,21 @@ impl Authorizer {
         }
         let at_registry = |problem: Problem| problem.at(refusal.url());
         let token_request = self.token_request(refusal).map_err(at_registry)?;
-        let credentials = self.login.credentials().await.map_err(at_registry)?;
-        let header = match (token_request, &credentials) {
-            (Some(request), _) => secret_header(&format!(
-                "Bearer {}",
-                request.send(http, credentials.as_ref()).await?
-            )),
-            (None, Some(credentials)) => basic(credentials),
-            (None, None) => {
-                Err(Problem::Denied("it wants credentials, and none are known for it".into()))
+        // A public image needs no credentials, so a broken helper matters only after a refusal.
+        let credentials = self.login.credentials().await;
+        let why_anonymous = credentials.as_ref().err().cloned();
+        let header = match (token_request, credentials.ok()) {
+            (Some(request), credentials) => {
+                let token = request.send(http, credentials.as_ref()).await;
+                token.and_then(|token| {
+                    secret_header(&format!("Bearer {token}")).map_err(at_registry)
+                })
             }
+            (None, Some(credentials)) => basic(&credentials).map_err(at_registry),
+            (None, None) => Err(at_registry(Problem::Denied(refusal.status().to_string()))),
         };
-        let header = Some(header.map_err(at_registry)?);
-        *grant =
-            Grant { header, is_anonymous: credentials.is_none(), generation: grant.generation + 1 };
+        let header = header.map_err(|error| error.explained(why_anonymous.as_deref()))?;
+        *grant = Grant { header: Some(header), why_anonymous, generation: grant.generation + 1 };
         Ok(Renewal::Fresh(grant.clone()))
     }
 

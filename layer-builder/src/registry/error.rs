@@ -6,7 +6,6 @@ use reqwest::{StatusCode, Url, header::RETRY_AFTER};
 use serde::Deserialize;
 
 use super::reply::Reply;
-use crate::CredentialsError;
 
 const MAX_ERROR_BODY_BYTES: u64 = 16 * 1024;
 const MAX_DETAIL_CHARS: usize = 300;
@@ -41,8 +40,6 @@ pub(crate) enum Problem {
     Protocol(String),
     #[error("{0}")]
     NotAllowed(&'static str),
-    #[error("wants credentials, but {}", lamina_proto::describe(.0))]
-    Credentials(CredentialsError),
     #[error("cannot be asked: {0}")]
     Setup(String),
 }
@@ -89,6 +86,14 @@ impl Problem {
 impl Error {
     pub fn is_not_found(&self) -> bool {
         matches!(self.problem, Problem::NotFound(_))
+    }
+
+    /// Adds to a denial why the request had no credentials.
+    pub(super) fn explained(mut self, why_anonymous: Option<&str>) -> Self {
+        if let (Problem::Denied(answer), Some(why)) = (&mut self.problem, why_anonymous) {
+            *answer = format!("{answer}; {why}");
+        }
+        self
     }
 
     /// The error for a reply that is not a success, in the registry's own words if it has any.

@@ -12,6 +12,8 @@ mod reply;
 mod repository;
 mod retry;
 mod source;
+#[cfg(test)]
+mod tests;
 mod token;
 
 use std::sync::Arc;

@@ -68,7 +68,10 @@ impl Repository {
             let reply = self.http.send(self.authorized(copy, &grant)).await?;
             self.has_answered.store(true, Relaxed);
             if renewals_left == 0 || !self.is_challenge(&reply) {
-                return reply.success().await.map_err(|error| explain(error, &grant));
+                return reply
+                    .success()
+                    .await
+                    .map_err(|error| error.explained(grant.why_anonymous.as_deref()));
             }
             (grant, renewals_left) = match self.authorizer.renew(&self.http, &grant, &reply).await?
             {
@@ -166,14 +169,4 @@ impl Repository {
             Err(error) => Err(error),
         }
     }
-}
-
-/// Registries deny, rather than admit, that a repository does not exist.
-fn explain(mut error: Error, grant: &Grant) -> Error {
-    if let Problem::Denied(answer) = &mut error.problem
-        && grant.is_anonymous
-    {
-        answer.push_str("; the repository does not exist, or needs credentials");
-    }
-    error
 }

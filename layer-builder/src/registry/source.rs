@@ -51,9 +51,9 @@ impl Source {
         self.ask_each(|repository| {
             repository.retrying(move || async move {
                 let mut request = repository.request(Method::GET, path).await?;
-                request
-                    .headers_mut()
-                    .extend(media_type::DOCUMENTS.map(|it| (ACCEPT, HeaderValue::from_static(it))));
+                // In one header, since some registries read only the first.
+                let accepted = HeaderValue::try_from(media_type::DOCUMENTS.join(", ")).ok();
+                request.headers_mut().extend(accepted.map(|value| (ACCEPT, value)));
                 repository.send(request).await?.read_up_to(MAX_MANIFEST_BYTES).await
             })
         })

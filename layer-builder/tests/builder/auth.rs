@@ -75,7 +75,7 @@ async fn the_request_outranks_the_config_file_for_its_own_registry_only() {
     let (builder, registry, _, name) = scene().await;
     let challenge = || with_header(status(401), "www-authenticate", r#"Basic realm="mock""#);
     registry.intercept(move |seen| (!has_login(seen, "ann:pw")).then(challenge));
-    assert_fails(builder.pull(&name).await, Reason::RegistryDenied, &["wants credentials"]);
+    assert_fails(builder.pull(&name).await, Reason::RegistryDenied, &["needs credentials"]);
 
     builder.set_docker_config(&json!({"auths": {&registry.host: {"auth": base64("ann:pw")}}}));
     builder.pull_as(&name, &[login("127.0.0.1", "bob", "elsewhere")]).await.unwrap();
@@ -172,6 +172,11 @@ async fn a_helper_is_asked_again_when_its_credential_expires() {
         assert!(!format!("{result:?}").contains("hunter2"));
         assert_fails(result, Reason::RegistryDenied, &[cause]);
     }
+
+    let (builder, public, _, name) = scene().await;
+    let _tokens = Tokens::guard(&public, |_| true).await;
+    builder.set_docker_config(&json!({"credsStore": "broken"}));
+    builder.pull(&name).await.expect("a broken helper does not keep a public image away");
 }
 
 #[tokio::test]

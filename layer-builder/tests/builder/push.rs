@@ -124,6 +124,17 @@ async fn a_commit_of_a_commit_keeps_its_tars_and_origins() {
 }
 
 #[tokio::test]
+async fn a_base_that_has_lost_its_name_still_knows_its_origin() {
+    let (mut scene, destination) = (Scene::new().await, Registry::start().await);
+    let base = Image::of(&[&scene.base]).digest();
+    scene.builder.pull(&scene.origin.add("base", &Image::of(&[]))).await.unwrap();
+    scene.image =
+        scene.builder.commit(commit_parts("new", &[&base], &tar("top", 10))).await.unwrap();
+    scene.push_to(&destination).await.unwrap();
+    scene.assert_is_whole_in(&destination).await;
+}
+
+#[tokio::test]
 async fn a_base_layer_that_is_gone_stops_the_push() {
     let (scene, destination) = (Scene::new().await, Registry::start().await);
     scene.origin.remove("base", &scene.base);
