@@ -8,7 +8,7 @@ use std::{io::Write, num::NonZeroU16, sync::Arc};
 use bytes::Bytes;
 use futures::Stream;
 use lamina_blobstore::{Blob, BlobWriter, Digest, LayerRecord, Publisher, Scope};
-use lamina_convert::{Limits, REVISION};
+use lamina_convert::{Limits, REVISION, convert_expecting};
 use lamina_proto::v1::layer_progress::Phase;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -117,9 +117,15 @@ impl Converter {
 }
 
 fn convert(claim: Claim, content: Reader, mut writer: BlobWriter) -> Result<LayerRecord> {
-    let converted = lamina_convert::convert(content, &mut writer, &Limits::default());
-    let converted =
-        converted.map_err(|error| writer.failure().cloned().map_or(error.into(), Error::Store))?;
+    let (expected, limits) = (claim.digest, Limits::default());
+    let converted = convert_expecting(expected.as_bytes(), content, &mut writer, &limits);
+    let converted = converted.map_err(|error| match error {
+        lamina_convert::Error::WrongDigest { actual } => {
+            Error::WrongDigest { what: "digest", expected, actual: actual.into() }
+        }
+        lamina_convert::Error::Write(error) => Error::of_writer(&writer, &error),
+        error => error.into(),
+    })?;
     let (digest, diff_id) = (converted.digest.into(), converted.diff_id.into());
     claim.check(Claim { digest, size: converted.size, diff_id })?;
 

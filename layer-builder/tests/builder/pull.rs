@@ -123,14 +123,14 @@ async fn a_nested_index_gives_the_platform_that_was_asked_for() {
 #[tokio::test]
 async fn wrong_bytes_publish_nothing() {
     let (builder, registry) = (Harness::start().await, Registry::start().await);
-    let plain = tar("file", 5000);
-    let (layer, mut altered) = (Layer::encoded(&plain, plain.clone()), plain.clone());
+    let layer = Layer::new("file", 5000);
+    let (right, mut altered) = (&layer.bytes, layer.bytes.to_vec());
     altered[1000] ^= 1;
     let name = registry.add("app", &Image::of(&[&layer]));
     for (served, cause) in [
         (altered, "its digest should be"),
-        (plain[..2000].to_vec(), "but is 2000"),
-        ([&plain[..], &[0; 512]].concat(), "longer than"),
+        (right[..2000].to_vec(), "but is 2000"),
+        ([&right[..], &[0; 512]].concat(), "longer than"),
     ] {
         registry.put(&format!("app/blobs/{}", layer.digest), served);
         assert_fails(
