@@ -14,6 +14,7 @@ mod config;
 mod dns;
 mod error;
 mod firewall;
+mod host;
 mod link;
 mod netlink;
 mod nftables;
@@ -25,5 +26,6 @@ mod tap;
 
 pub use config::Config;
 pub use error::Error;
+pub use host::check_host;
 pub use link::{Link, Usage};
 pub use policy::{Policy, PolicyError};

@@ -1,5 +1,4 @@
 use std::{
-    fs, io,
     net::IpAddr,
     num::NonZeroU64,
     os::fd::{AsFd, BorrowedFd},
@@ -13,10 +12,10 @@ use crate::{
     Config, Error, Policy,
     dns::{self, Filter, Resolver, Upstream},
     firewall::{Firewall, Plan},
+    host::{check_host, forwards},
     netlink::conntrack,
-    nftables,
     random::random,
-    subnet::{Subnet, TAP_PREFIX},
+    subnet::Subnet,
     tap::Tap,
 };
 
@@ -64,10 +63,10 @@ impl Link {
         policy: Policy,
         bandwidth: Option<NonZeroU64>,
     ) -> Result<Self, Error> {
-        let tap = claim_tap(config)?;
-        if !forwards("ipv4")? {
-            return Err(Error::NotForwarding);
+        for warning in check_host()? {
+            tracing::warn!("{warning}");
         }
+        let tap = claim_tap(config)?;
         tap.add_addresses().map_err(Error::during("give the tap its addresses"))?;
         let subnet = tap.subnet;
         (subnet.guests().try_for_each(|guest| conntrack::forget(guest.addr())))
@@ -81,7 +80,6 @@ impl Link {
         let firewall = Firewall::load(&plan)
             .map_err(Error::during("load the rules, which need nftables in Linux 5.13 or later"))?;
         tap.bring_up().map_err(Error::during("bring the tap up"))?;
-        warn_of_other_firewalls().map_err(Error::during("read the host's firewall"))?;
 
         let firewall = Arc::new(firewall);
         let upstream =
@@ -134,23 +132,4 @@ fn claim_tap(config: &Config) -> Result<Tap, Error> {
     Tap::claim(Subnet::all(config, forwards("ipv6")?, u32::from_ne_bytes(start))?)
         .map_err(Error::during("make a tap with /dev/net/tun"))?
         .ok_or(Error::PoolExhausted(config.ipv4_pool))
-}
-
-fn forwards(family: &str) -> Result<bool, Error> {
-    match fs::read_to_string(format!("/proc/sys/net/{family}/conf/all/forwarding")) {
-        Ok(setting) => Ok(setting.trim() != "0"),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-        Err(error) => Err(Error::during("read the forwarding setting")(error)),
-    }
-}
-
-/// A packet must pass every table, and the others are not ours to change.
-fn warn_of_other_firewalls() -> io::Result<()> {
-    for chain in nftables::dropping_forward_chains()? {
-        tracing::warn!(
-            "the host's chain `{chain}` drops forwarded packets by default; \
-             sandboxes have no network unless it accepts those from and to {TAP_PREFIX}*"
-        );
-    }
-    Ok(())
 }
