@@ -21,6 +21,8 @@ mod record;
 mod scope;
 mod start;
 mod store;
+#[cfg(test)]
+mod tests;
 mod verify;
 
 pub use blob::{Blob, BlobWriter, Chunk, ChunkList};

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
-use self::{folder::Folder, s3::S3};
+use self::folder::Folder;
+pub(crate) use self::s3::S3;
 use crate::{Error, Location, Result, blob::Codec, error::Flaw, key::Key, record};
 
 /// How many requests one operation keeps in flight.
@@ -39,7 +40,9 @@ impl Backend {
     pub async fn open(location: &Location) -> Self {
         match location {
             Location::Folder(path) => Self::Folder(Arc::new(Folder::new(path))),
-            Location::S3 { bucket, prefix } => Self::S3(Arc::new(S3::new(bucket, prefix).await)),
+            Location::S3 { bucket, prefix } => {
+                Self::S3(Arc::new(S3::from_environment(bucket, prefix).await))
+            }
         }
     }
 

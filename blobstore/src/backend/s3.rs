@@ -2,7 +2,7 @@
 
 use std::{error::Error as StdError, time::Duration};
 
-use aws_config::{BehaviorVersion, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_s3::{
     Client,
     config::{RequestChecksumCalculation, ResponseChecksumValidation},
@@ -32,20 +32,19 @@ pub(crate) struct S3 {
 }
 
 impl S3 {
-    pub async fn new(bucket: &str, prefix: &str) -> Self {
-        let shared = aws_config::defaults(BehaviorVersion::latest())
-            .retry_config(
-                RetryConfig::standard()
-                    .with_max_attempts(ATTEMPTS)
-                    .with_initial_backoff(FIRST_BACKOFF),
-            )
-            .timeout_config(timeouts(ANSWER_TIMEOUT))
-            .load()
-            .await;
+    pub async fn from_environment(bucket: &str, prefix: &str) -> Self {
+        Self::new(&aws_config::load_defaults(BehaviorVersion::latest()).await, bucket, prefix)
+    }
+
+    pub fn new(shared: &SdkConfig, bucket: &str, prefix: &str) -> Self {
+        let retries =
+            RetryConfig::standard().with_max_attempts(ATTEMPTS).with_initial_backoff(FIRST_BACKOFF);
         let endpoint = std::env::var("AWS_ENDPOINT_URL_S3").ok();
         let endpoint = endpoint.as_deref().or(shared.endpoint_url());
         // Chunks carry their own hashes, and several S3 servers reject the SDK's default checksums.
-        let mut config = aws_sdk_s3::config::Builder::from(&shared)
+        let mut config = aws_sdk_s3::config::Builder::from(shared)
+            .retry_config(retries)
+            .timeout_config(timeouts(ANSWER_TIMEOUT))
             .request_checksum_calculation(RequestChecksumCalculation::WhenRequired)
             .response_checksum_validation(ResponseChecksumValidation::WhenRequired)
             .force_path_style(endpoint.is_some());

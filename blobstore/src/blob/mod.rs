@@ -23,3 +23,6 @@ pub struct Blob {
     /// The number of plain bytes.
     pub size: u64,
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,141 @@
+use std::time::{Duration, SystemTime};
+
+use super::fixture::*;
+use crate::{
+    Digest, ErrorKind, GcOptions, Store, Tally, backend::Durability, hold::HoldRecord, key::Key,
+    lease::Lease,
+};
+
+const NOW: Duration = Duration::ZERO;
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// Leaves an image's objects condemned, and returns its layer's bytes.
+async fn condemn_an_image(store: &Store) -> Vec<u8> {
+    let bytes = noise(1, 3 * MIB);
+    pull(store, "old", &bytes).await;
+    remove(store, "old").await;
+    assert!(collect(store, HOUR).await.condemned.bytes > bytes.len() as u64);
+    bytes
+}
+
+pub async fn removed_images_go_and_shared_chunks_stay(store: Store) {
+    let kept = noise(1, 3 * MIB);
+    let image = pull(&store, "kept", &kept).await;
+    store.record_start(&tenant(), image.digest, Vec::new()).await.unwrap();
+    let before = keys(&store).await;
+    let other = pull(&store, "other", &[&kept, &noise(2, MIB)[..]].concat()).await;
+    store.record_start(&tenant(), other.digest, Vec::new()).await.unwrap();
+    assert_eq!(collect(&store, NOW).await.deleted, Tally::default());
+
+    remove(&store, "other").await;
+    assert!(collect(&store, NOW).await.deleted.bytes > MIB as u64);
+    assert_eq!(keys(&store).await, before);
+    assert_holds(&store, &image, &kept).await;
+
+    remove(&store, "kept").await;
+    collect(&store, NOW).await;
+    assert_eq!(keys(&store).await, []);
+}
+
+pub async fn nothing_goes_before_the_grace_period_ends(store: Store) {
+    condemn_an_image(&store).await;
+    let waiting = collect(&store, HOUR).await;
+    assert_eq!(waiting.deleted, Tally::default());
+    assert!(waiting.due_time.unwrap() > SystemTime::now());
+    assert_eq!(collect(&store, Duration::from_nanos(1)).await.deleted, waiting.condemned);
+}
+
+pub async fn a_dry_run_foretells_and_changes_nothing(store: Store) {
+    pull(&store, "old", b"layer").await;
+    remove(&store, "old").await;
+    for grace in [HOUR, HOUR, NOW] {
+        let before = keys(&store).await;
+        let foretold = store.collect_garbage(GcOptions { grace, dry_run: true }).await.unwrap();
+        assert_eq!(keys(&store).await, before);
+        let done = collect(&store, grace).await;
+        assert_eq!((foretold.deleted, foretold.condemned), (done.deleted, done.condemned));
+    }
+}
+
+pub async fn a_conversion_that_began_earlier_holds_the_second_pass_up(store: Store) {
+    let bytes = noise(1, 3 * MIB);
+    let publisher = store.publisher().await.unwrap();
+    let blob = write_blob(&publisher, &bytes).await;
+    let report = collect(&store, NOW).await;
+    assert_eq!(report.deleted, Tally::default());
+    assert!(report.condemned.bytes >= blob.size);
+
+    let image = publish(&publisher, "app", &bytes).await;
+    publisher.close().await;
+    assert_eq!(collect(&store, NOW).await.deleted, Tally::default());
+    assert_holds(&store, &image, &bytes).await;
+}
+
+pub async fn a_conversion_that_reuses_condemned_chunks_keeps_them(store: Store) {
+    let bytes = [condemn_an_image(&store).await, noise(2, 4096)].concat();
+    let publisher = store.publisher().await.unwrap();
+    let blob = write_blob(&publisher, &bytes).await;
+    assert!(collect(&store, NOW).await.deleted.objects > 0);
+    assert!(store.read(&blob, 0..u64::MAX).await.unwrap() == bytes);
+}
+
+pub async fn a_conversion_that_reuses_a_condemned_layer_keeps_it(store: Store) {
+    let bytes = condemn_an_image(&store).await;
+    let publisher = store.publisher().await.unwrap();
+    let layer = publisher.layer(&scope(), Digest::of(&bytes), REVISION).await.unwrap().unwrap();
+    assert!(collect(&store, NOW).await.deleted.objects > 0);
+    assert!(store.read(&layer.blob, 0..u64::MAX).await.unwrap() == bytes);
+}
+
+pub async fn a_conversion_waits_for_a_collector_that_may_delete_its_chunks(store: Store) {
+    let bytes = condemn_an_image(&store).await;
+    let condemned: Vec<_> =
+        keys(&store).await.into_iter().filter(|key| key.classify().is_some()).collect();
+    let publisher = store.publisher().await.unwrap();
+    // This collector has read the marks already, and deletes after the conversion has made its own.
+    let lease = Lease::take(&store, &Key::collectors()).await.unwrap();
+    let collector = async {
+        while !keys(&store).await.iter().any(|key| key.as_str().contains("/spared/")) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        for key in &condemned {
+            store.backend.delete(key).await.unwrap();
+        }
+        lease.end().await;
+    };
+    let (blob, ()) = tokio::join!(write_blob(&publisher, &bytes), collector);
+    assert!(store.read(&blob, 0..u64::MAX).await.unwrap() == bytes);
+}
+
+pub async fn a_hold_keeps_an_image_until_it_ends(store: Store) {
+    let images = [pull(&store, "app", b"layer").await];
+    store.hold(&tenant(), "released", &images).await.unwrap();
+    store.hold(&tenant(), "../forgotten", &images).await.unwrap();
+    remove(&store, "app").await;
+    store.release(&tenant(), "released").await.unwrap();
+    assert_eq!(collect(&store, NOW).await.deleted, Tally::default());
+    assert_holds(&store, &images[0], b"layer").await;
+
+    let key = Key::hold(&tenant(), "../forgotten");
+    let hold: HoldRecord = store.backend.get_record(&key).await.unwrap().unwrap();
+    let expired = HoldRecord { expire_time: SystemTime::now() - HOUR, ..hold };
+    store.backend.put_record(&key, &expired).await.unwrap();
+    collect(&store, NOW).await;
+    assert_eq!(keys(&store).await, []);
+}
+
+pub async fn an_unreadable_root_stops_the_collection(store: Store) {
+    let image = pull(&store, "app", b"layer").await;
+    let key = Key::image(&tenant(), image.digest, REVISION);
+    store.backend.put(&key, vec![r#"{"version":2}"#.into()], Durability::Now).await.unwrap();
+    let before = keys(&store).await;
+    let error = store.collect_garbage(GcOptions { grace: NOW, dry_run: false }).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TooNew);
+    assert_eq!(keys(&store).await, before);
+}
+
+pub async fn collections_do_not_overlap(store: Store) {
+    let _running = Lease::take(&store, &Key::collectors()).await.unwrap();
+    let error = store.collect_garbage(GcOptions { grace: NOW, dry_run: false }).await.unwrap_err();
+    assert!(error.to_string().contains("another collection"), "{error}");
+}

@@ -1,0 +1,62 @@
+//! The contract that both back ends keep. Each case gets an empty store.
+
+mod blobs;
+mod faults;
+pub(crate) mod fixture;
+mod garbage;
+mod records;
+mod repair;
+mod seaweed;
+
+macro_rules! contract {
+    ($($module:ident: [$($case:ident,)*],)*) => {
+        mod folder {
+            $($(
+                #[tokio::test(flavor = "multi_thread")]
+                async fn $case() {
+                    let (store, _folder) = super::fixture::folder_store().await;
+                    super::$module::$case(store).await;
+                }
+            )*)*
+        }
+
+        /// One test, since the server takes seconds to start.
+        #[tokio::test(flavor = "multi_thread")]
+        async fn s3_keeps_the_contract() {
+            let server = seaweed::Seaweed::start().await;
+            $($(
+                println!(stringify!($case));
+                $module::$case(server.store(stringify!($case)).await).await;
+            )*)*
+        }
+    };
+}
+
+contract! {
+    blobs: [
+        a_blob_reads_back_in_any_range,
+        a_blob_has_the_same_id_in_every_store,
+        only_missing_chunks_are_stored,
+        a_scope_has_its_own_chunks,
+        writers_that_race_agree,
+    ],
+    records: [
+        an_image_is_found_by_name_and_by_digest,
+        images_are_listed_in_pages,
+        a_newer_record_is_refused,
+        a_start_is_recorded,
+    ],
+    garbage: [
+        removed_images_go_and_shared_chunks_stay,
+        nothing_goes_before_the_grace_period_ends,
+        a_dry_run_foretells_and_changes_nothing,
+        a_conversion_that_began_earlier_holds_the_second_pass_up,
+        a_conversion_that_reuses_condemned_chunks_keeps_them,
+        a_conversion_that_reuses_a_condemned_layer_keeps_it,
+        a_conversion_waits_for_a_collector_that_may_delete_its_chunks,
+        a_hold_keeps_an_image_until_it_ends,
+        an_unreadable_root_stops_the_collection,
+        collections_do_not_overlap,
+    ],
+    repair: [damage_is_found_and_the_next_pull_repairs_it,],
+}

@@ -1,0 +1,63 @@
+use super::fixture::*;
+use crate::{ChunkId, Digest, ErrorKind, ImageRecord, Store, backend::Durability, key::Key};
+
+pub async fn an_image_is_found_by_name_and_by_digest(store: Store) {
+    let find = async |name| store.find_image(&tenant(), &name).await.unwrap();
+    assert_eq!(find(name("app")).await, None);
+    let image = pull(&store, "app", b"one").await;
+    let found = find(name("docker.io/library/app:latest")).await.unwrap();
+    assert_eq!(found.record, image);
+    assert_eq!(find(image.digest.into()).await, Some(found));
+    assert_eq!(find(Digest::of(b"unknown").into()).await, None);
+    let stranger = "other".parse().unwrap();
+    assert_eq!(store.find_image(&stranger, &image.digest.into()).await.unwrap(), None);
+
+    let publisher = store.publisher().await.unwrap();
+    for revision in [10, 9] {
+        publisher.put_image(&tenant(), &ImageRecord { revision, ..image.clone() }).await.unwrap();
+    }
+    assert_eq!(find(name("app")).await.unwrap().record.revision, REVISION);
+    remove(&store, "app").await;
+    assert!(!store.delete_ref(&tenant(), &name("app")).await.unwrap());
+    assert_eq!(find(name("app")).await, None);
+    let unnamed = find(image.digest.into()).await.unwrap();
+    assert_eq!((unnamed.reference, unnamed.record.revision), (None, 10));
+}
+
+pub async fn images_are_listed_in_pages(store: Store) {
+    let pinned = format!("a.io/app@{}", Digest::of(b"x"));
+    let bare = Digest::of(b"y").to_string();
+    let names = ["a.io/app-x:1", "a.io/app/sub:1", "a.io/app:1", &pinned, "a.io:5000/z:1", &bare];
+    for image_name in names.iter().rev() {
+        pull(&store, image_name, b"layer").await;
+    }
+    let (mut listed, mut after) = (Vec::new(), None);
+    for size in [2, 2, 2, 0] {
+        let page = store.list_images(&tenant(), after.as_ref(), 2).await.unwrap();
+        assert_eq!(page.len(), size);
+        listed.extend(page.into_iter().map(|image| image.reference.unwrap().name));
+        after = listed.last().cloned();
+    }
+    // Not every S3 server sorts a folder among files by its trailing slash.
+    listed.sort();
+    assert_eq!(listed, names.map(name));
+}
+
+pub async fn a_newer_record_is_refused(store: Store) {
+    let key = Key::reference(&tenant(), &name("app"));
+    for (json, kind) in
+        [(r#"{"version":2,"a":1}"#, ErrorKind::TooNew), (r#"{"vers"#, ErrorKind::Corrupt)]
+    {
+        store.backend.put(&key, vec![json.into()], Durability::Now).await.unwrap();
+        let error = store.find_image(&tenant(), &name("app")).await.unwrap_err();
+        assert_eq!(error.kind(), kind, "{error}");
+        assert!(error.to_string().contains(key.as_str()), "{error}");
+    }
+}
+
+pub async fn a_start_is_recorded(store: Store) {
+    let (image, chunks) = (Digest::of(b"image"), vec![ChunkId::of(b"b"), ChunkId::of(b"a")]);
+    assert_eq!(store.recorded_start(&tenant(), image).await.unwrap(), []);
+    store.record_start(&tenant(), image, chunks.clone()).await.unwrap();
+    assert_eq!(store.recorded_start(&tenant(), image).await.unwrap(), chunks);
+}
