@@ -142,11 +142,11 @@ impl Content {
 
     /// Fetches each missing chunk and publishes the blob. A damaged chunk does not hold up others.
     async fn sweep(&self) -> Result<()> {
-        if self.traffic.background_rate == 0 {
-            return Ok(());
-        }
         let mut left: BTreeSet<_> =
             self.filler.with_file(BlobFile::missing).await?.into_iter().collect();
+        if self.traffic.background_rate == 0 && !left.is_empty() {
+            return Ok(());
+        }
         let order = std::iter::from_fn(|| {
             let cursor = lock(&self.reads).cursor;
             let next = *left.range(cursor..).next().or(left.first())?;
