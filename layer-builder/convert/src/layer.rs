@@ -137,8 +137,9 @@ impl<W: Write> Layer<'_, '_, W> {
         let file = writer.skip_to(size).and_then(|()| writer.finish()).map_err(Error::Write)?;
 
         self.data_size.spend(file.extents.iter().map(|run| run.blocks * BLOCK_BYTES).sum())?;
-        self.folders.metadata_size.spend(file.map_size())?;
-        self.folders.metadata_size.spend(size_of_val(&file.extents[..]) as u64)?;
+        self.folders
+            .metadata_size
+            .spend((file.map_size() + size_of_val(&file.extents[..])) as u64)?;
         Ok(file)
     }
 }

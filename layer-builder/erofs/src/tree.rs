@@ -17,7 +17,13 @@ pub struct Tree {
 
 /// An inode's place in its [`Tree`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct InodeId(pub(crate) usize);
+pub struct InodeId(u32);
+
+impl InodeId {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 /// A directory's entries, without `.` and `..`.
 pub type Entries = BTreeMap<Box<[u8]>, InodeId>;
@@ -87,12 +93,12 @@ impl Tree {
     /// Adds an inode that no entry names yet.
     pub fn add(&mut self, inode: Inode) -> InodeId {
         self.inodes.push(inode);
-        InodeId(self.inodes.len() - 1)
+        InodeId(narrow(self.inodes.len() - 1))
     }
 
     /// Every inode added so far, named or not.
     pub fn ids(&self) -> impl ExactSizeIterator<Item = InodeId> + use<> {
-        (0..self.inodes.len()).map(InodeId)
+        (0..narrow(self.inodes.len())).map(InodeId)
     }
 
     /// The inode that `directory` holds under `name`.
@@ -118,17 +124,22 @@ impl Tree {
     }
 }
 
+/// A count of things that each take memory. Keeping these small matters at millions of inodes.
+pub(crate) fn narrow(count: usize) -> u32 {
+    count.try_into().expect("memory runs out before a count reaches 32 bits")
+}
+
 impl Index<InodeId> for Tree {
     type Output = Inode;
 
     fn index(&self, id: InodeId) -> &Inode {
-        &self.inodes[id.0]
+        &self.inodes[id.index()]
     }
 }
 
 impl IndexMut<InodeId> for Tree {
     fn index_mut(&mut self, id: InodeId) -> &mut Inode {
-        &mut self.inodes[id.0]
+        &mut self.inodes[id.index()]
     }
 }
 
@@ -152,8 +163,9 @@ impl Inode {
 
 impl File {
     /// The bytes of metadata that it takes to say where this file's holes are.
-    pub fn map_size(&self) -> u64 {
-        self.chunk_bits().map_or(0, |bits| self.blocks().div_ceil(1 << bits) * 4)
+    pub fn map_size(&self) -> usize {
+        let chunks = self.chunk_bits().map_or(0, |bits| self.blocks().div_ceil(1 << bits));
+        usize::try_from(chunks * 4).unwrap_or(usize::MAX)
     }
 
     pub(crate) fn blocks(&self) -> u64 {

@@ -138,11 +138,11 @@ impl Writer<'_> {
 
     /// Writes a file's chunk map, if it has one. Returns the inode's size and argument.
     fn file(&mut self, file: &File, body: Body, at: usize) -> Result<(u64, u32), TooLarge> {
-        let Body::Chunked { bits, map_size } = body else {
+        let Body::Chunked { bits } = body else {
             let first = file.extents.first().map_or(0, |only| self.data_start + only.data_block);
             return Ok((file.size, address(first)?));
         };
-        let (map, _) = self.metadata[at..at + map_size].as_chunks_mut();
+        let (map, _) = self.metadata[at..][..file.map_size()].as_chunks_mut();
         let mut extents = file.extents.iter().peekable();
         for (entry, chunk) in map.iter_mut().zip(0u64..) {
             let block = chunk << bits;
@@ -158,11 +158,11 @@ impl Writer<'_> {
 
     /// Writes a directory's or a symlink's content. Returns the inode's size and argument.
     fn bytes(&mut self, bytes: &[u8], body: Body, at: usize) -> Result<(u64, u32), TooLarge> {
-        let Body::Bytes { inline, spill_offset } = body else {
+        let Body::Bytes { inline, spill_block } = body else {
             unreachable!("the plan gives every directory and symlink a place for its bytes");
         };
-        let (spilled, tail) = bytes.split_at(bytes.len() - inline);
-        let offset = self.plan.spill_start() + spill_offset;
+        let (spilled, tail) = bytes.split_at(bytes.len() - inline as usize);
+        let offset = self.plan.spill_start() + spill_block as usize * BLOCK_SIZE;
         put(&mut self.metadata, offset, spilled);
         put(&mut self.metadata, at, tail);
         let first = self.metadata_start + (offset / BLOCK_SIZE) as u64;

@@ -2,13 +2,13 @@
 
 use crate::directory;
 use crate::format::{BLOCK_SIZE, DiskInode, INODE_SLOT};
-use crate::tree::{Content, Entries, InodeId, Tree};
+use crate::tree::{Content, Entries, InodeId, Tree, narrow};
 
 pub struct Plan {
     /// The inodes that the root leads to, in the order of their offsets.
     placed: Vec<Placed>,
     /// For each inode of the tree, its index in `placed`.
-    index: Vec<Option<usize>>,
+    index: Vec<Option<u32>>,
     inodes_size: usize,
     spill_size: usize,
 }
@@ -27,12 +27,11 @@ pub enum Body {
     None,
     Chunked {
         bits: u32,
-        map_size: usize,
     },
     /// The last `inline` bytes of a directory or symlink. The rest is in blocks after the inodes.
     Bytes {
-        inline: usize,
-        spill_offset: usize,
+        inline: u32,
+        spill_block: u32,
     },
 }
 
@@ -65,8 +64,8 @@ impl Plan {
     }
 
     pub fn nid(&self, id: InodeId) -> u64 {
-        let index = self.index[id.0].expect("every named inode is discovered");
-        (self.placed[index].offset / INODE_SLOT) as u64
+        let index = self.index[id.index()].expect("every named inode is discovered");
+        (self.placed[index as usize].offset / INODE_SLOT) as u64
     }
 
     pub fn spill_start(&self) -> usize {
@@ -85,11 +84,11 @@ impl Plan {
 
     fn discover(&mut self, tree: &Tree, id: InodeId, parent: InodeId) {
         let is_directory = tree[id].is_directory();
-        if let Some(index) = self.index[id.0] {
+        if let Some(index) = self.index[id.index()] {
             assert!(!is_directory, "a directory has two names");
-            self.placed[index].links += 1;
+            self.placed[index as usize].links += 1;
         } else {
-            self.index[id.0] = Some(self.placed.len());
+            self.index[id.index()] = Some(narrow(self.placed.len()));
             let links = if is_directory { 2 } else { 1 };
             self.placed.push(Placed { id, parent, links, offset: 0, body: Body::None });
         }
@@ -104,18 +103,19 @@ impl Plan {
                 self.split(size, header_size)
             }
             Content::Symlink(target) => self.split(target.len(), header_size),
-            Content::File(file) => file.chunk_bits().map_or(Body::None, |bits| Body::Chunked {
-                bits,
-                map_size: usize::try_from(file.map_size()).expect("hosts have 64-bit addresses"),
-            }),
+            Content::File(file) => {
+                file.chunk_bits().map_or(Body::None, |bits| Body::Chunked { bits })
+            }
             Content::CharDevice(_) | Content::BlockDevice(_) | Content::Fifo => Body::None,
         };
 
         // An inline tail must be in its inode's block. Xattrs and chunk maps may run on.
-        let (size, unbroken) = match body {
-            Body::Bytes { inline: tail @ 1.., .. } => (header_size + tail, header_size + tail),
-            Body::Chunked { map_size, .. } => (header_size + map_size, size_of::<DiskInode>()),
-            Body::Bytes { .. } | Body::None => (header_size, size_of::<DiskInode>()),
+        let (size, unbroken) = match (body, &inode.content) {
+            (Body::Bytes { inline: tail @ 1.., .. }, _) => {
+                (header_size + tail as usize, header_size + tail as usize)
+            }
+            (_, Content::File(file)) => (header_size + file.map_size(), size_of::<DiskInode>()),
+            _ => (header_size, size_of::<DiskInode>()),
         };
         let mut offset = self.inodes_size.next_multiple_of(INODE_SLOT);
         if offset % BLOCK_SIZE + unbroken > BLOCK_SIZE {
@@ -129,8 +129,8 @@ impl Plan {
     fn split(&mut self, size: usize, header_size: usize) -> Body {
         let tail = size % BLOCK_SIZE;
         let inline = if header_size + tail <= BLOCK_SIZE { tail } else { 0 };
-        let spill_offset = self.spill_size;
+        let spill_block = narrow(self.spill_size / BLOCK_SIZE);
         self.spill_size += (size - inline).next_multiple_of(BLOCK_SIZE);
-        Body::Bytes { inline, spill_offset }
+        Body::Bytes { inline: narrow(inline), spill_block }
     }
 }
