@@ -5,6 +5,7 @@
 //! a whole sparse map in one buffer, and refuses negative times and xattr names that are not UTF-8.
 
 mod acl;
+mod header;
 mod pax;
 mod source;
 mod sparse;
@@ -13,11 +14,12 @@ mod xattrs;
 use std::io::BufRead;
 use std::ops::Range;
 
-use lamina_erofs::{Attributes, Content, Device, Timestamp};
-use tar_core::{Header, HeaderError};
+use lamina_erofs::{Attributes, Content};
+use tar_core::Header;
 
+use self::header::{attributes, bad_field, device, type_flag};
 use self::pax::Pax;
-use self::source::{Block, Source};
+use self::source::Source;
 use crate::limits::Budget;
 use crate::warnings::Warnings;
 use crate::{Error, Limits};
@@ -67,10 +69,10 @@ impl<'a> Archive<'a> {
         self.source.start_entry()?;
         let mut extensions: Option<Extensions> = None;
         loop {
-            let Some(block) = self.source.first_block()? else {
+            let Some(mut block) = self.source.first_block()? else {
                 return if extensions.is_some() { Err(Error::cut_short()) } else { Ok(None) };
             };
-            let header = checked_header(&block)?;
+            let header = header::parse(&mut block)?;
             let mut body = || self.source.header_body(header.entry_size().map_err(bad_field)?);
             match type_flag(header) {
                 b'x' | b'X' => extensions.get_or_insert_default().pax = body()?,
@@ -145,55 +147,7 @@ impl<'a> Archive<'a> {
     }
 }
 
-fn checked_header(block: &Block) -> Result<&Header, Error> {
-    let header = Header::from_bytes(block);
-    match header.verify_checksum() {
-        Ok(()) => Ok(header),
-        Err(_) => Err(Error::malformed("it is not a tar, or a header's checksum is wrong")),
-    }
-}
-
-fn type_flag(header: &Header) -> u8 {
-    header.as_ustar().typeflag[0]
-}
-
-fn attributes(header: &Header, pax: &Pax, kind: &Kind) -> Result<Attributes, Error> {
-    let permissions = match kind {
-        Kind::Special(Content::Symlink(_)) => 0o777,
-        _ => (header.mode().map_err(bad_field)? & 0o7777) as u16,
-    };
-    // In base 256 a time before 1970 is in two's complement.
-    let whole = |seconds: u64| Timestamp { seconds: seconds.cast_signed(), nanoseconds: 0 };
-    Ok(Attributes {
-        permissions,
-        uid: owner(pax.uid.map_or_else(|| header.uid(), Ok).map_err(bad_field)?)?,
-        gid: owner(pax.gid.map_or_else(|| header.gid(), Ok).map_err(bad_field)?)?,
-        mtime: pax.mtime.map_or_else(|| header.mtime().map(whole), Ok).map_err(bad_field)?,
-        ..Attributes::default()
-    })
-}
-
-fn owner(id: u64) -> Result<u32, Error> {
-    match u32::try_from(id) {
-        // A Mac's `nogroup`. To `chown` it means "no change", so unpacking leaves root.
-        Ok(u32::MAX) => Ok(0),
-        Ok(id) => Ok(id),
-        Err(_) => Err(Error::malformed(format!("the owner ID {id} is over 32 bits"))),
-    }
-}
-
-fn device(header: &Header) -> Result<Device, Error> {
-    let major = header.device_major().map_err(bad_field)?.unwrap_or(0);
-    let minor = header.device_minor().map_err(bad_field)?.unwrap_or(0);
-    Device::new(major, minor)
-        .ok_or_else(|| Error::malformed(format!("Linux has no device {major}:{minor}")))
-}
-
 fn until_nul(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.truncate(bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len()));
     bytes
-}
-
-fn bad_field(error: HeaderError) -> Error {
-    Error::malformed(format!("bad tar header: {error}"))
 }

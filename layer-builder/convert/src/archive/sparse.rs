@@ -5,9 +5,10 @@ use std::ops::Range;
 use tar_core::{GnuExtSparseHeader, GnuSparseHeader, Header};
 use zerocopy::transmute;
 
+use super::Kind;
+use super::header::{bad_field, type_flag};
 use super::pax::{Sparse, decimal};
 use super::source::{BLOCK_BYTES, Source};
-use super::{Kind, bad_field, type_flag};
 use crate::Error;
 
 /// Describes a regular file, sparse or not, and leaves `source` at the start of its data.

@@ -19,6 +19,7 @@ use crate::limits::Budget;
 
 const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
 const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
+const CAPABILITY: &[u8] = b"security.capability";
 
 const NAME_LEN: Budget = Budget::new("xattr name length", Xattr::MAX_NAME_LEN as u64);
 const VALUE_LEN: Budget = Budget::new("xattr value size", Xattr::MAX_VALUE_LEN as u64);
@@ -75,6 +76,12 @@ fn objection(name: &[u8], value: &[u8], kind: &Kind) -> Option<&'static str> {
             Acl::from_xattr(value).is_none().then_some("it is not a valid ACL")
         }
         (DEFAULT_ACL, _) => Some(WRONG_KIND),
+        // The fourth byte is the version, and each of the two in use has one size.
+        (CAPABILITY, _)
+            if !matches!((value.get(3), value.len()), (Some(2), 20) | (Some(3), 24)) =>
+        {
+            Some("it is not a valid set of capabilities")
+        }
         (_, Kind::Special(_)) if name.starts_with(b"user.") => Some(WRONG_KIND),
         _ if name.starts_with(b"user.") || name.starts_with(b"security.") => None,
         _ => Some("Linux has no such namespace"),

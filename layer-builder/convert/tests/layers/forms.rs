@@ -101,6 +101,24 @@ fn rare_entry_types_mean_what_their_writers_do() {
 }
 
 #[test]
+fn headers_of_old_writers_keep_their_whole_paths() {
+    let prefixed = |name, magic: &[u8; 8]| {
+        file(name, "").with(|header| {
+            header.as_mut_bytes()[257..265].copy_from_slice(magic);
+            header.as_mut_bytes()[345..348].copy_from_slice(b"usr");
+        })
+    };
+    let tree = one([prefixed("old-go", b"ustar  \0"), prefixed("no-version", b"ustar\0\0\0")]);
+    assert_eq!(tree.paths(), "usr usr/no-version usr/old-go");
+
+    let mut signed = tar([file("é", "")]);
+    signed[148..156].fill(b' ');
+    let sum: i32 = signed.iter().map(|byte| i32::from(byte.cast_signed())).sum();
+    signed[148..154].copy_from_slice(format!("{sum:06o}").as_bytes());
+    assert_eq!(root(&[signed]).paths(), "é");
+}
+
+#[test]
 fn xattr_values_may_hold_any_bytes_or_none() {
     let capability = [&[1, 0, 0, 2, 2, 0, b'\n', 0][..], &[0; 12]].concat();
     let tree = one([file("f", "").xattr("security.capability", &capability).xattr("user.e", "")]);
@@ -114,6 +132,7 @@ fn xattrs_that_linux_would_refuse_are_dropped_with_a_warning() {
         file("b", "").xattr("com.apple.provenance", "").xattr("user.", ""),
         file("c", "").xattr("system.posix_acl_access", "junk"),
         file("d", "").pax("SCHILY.acl.access", "user::rw-,user:al:r--,group::-,mask::r,other::-"),
+        file("e", "").xattr("security.capability", "junk"),
         symlink("s", "a").xattr("user.k", ""),
     ]));
     assert_eq!(
@@ -121,6 +140,7 @@ fn xattrs_that_linux_would_refuse_are_dropped_with_a_warning() {
         [
             r#""d": dropped an ACL that is invalid, or has a name with no ID"#,
             r#""a" and 1 more: dropped the xattr "com.apple.provenance": Linux has no such namespace"#,
+            r#""e": dropped the xattr "security.capability": it is not a valid set of capabilities"#,
             r#""c": dropped the xattr "system.posix_acl_access": it is not a valid ACL"#,
             r#""b": dropped the xattr "user.": its name is invalid"#,
             r#""s": dropped the xattr "user.k": this kind of file cannot have it"#,
