@@ -27,6 +27,7 @@ use crate::{
     sys::{
         Pipe, Signal,
         exec::{self, Program, Step},
+        if_present,
     },
     workload::Cgroup,
 };
@@ -97,7 +98,10 @@ impl Running {
             None => false,
         };
         if timed_out {
-            self.signal(Signal::KILL, true)?;
+            // Root can leave its cgroup, and even remove it, as a container runtime might.
+            let killed =
+                Signal::KILL.send(self.pid).and_then(|()| self.cgroup.signal(Signal::KILL));
+            if_present(killed).doing("kill the command")?;
         }
         let status = self.ended().await.and_then(|status| {
             let code = status.exit_status().map(|code| exit::Status::Code(code.unsigned_abs()));
@@ -105,7 +109,8 @@ impl Running {
                 .terminating_signal()
                 .map(|signal| exit::Status::Signal(signal.unsigned_abs())))
         });
-        let out_of_memory = self.cgroup.oom_kills().doing("read the command's memory events")? > 0;
+        let oom_kills = if_present(self.cgroup.oom_kills()).doing("read the memory events")?;
+        let out_of_memory = oom_kills.is_some_and(|kills| kills > 0);
         Ok(Exit { status, timed_out, out_of_memory, sandbox_stopped: false })
     }
 

@@ -20,7 +20,10 @@ use std::{
 pub use cgroup::Cgroup;
 use lamina_proto::v1::SandboxUsage;
 
-use self::{cgroup::number, memory::Budget};
+use self::{
+    cgroup::number,
+    memory::{Budget, Held},
+};
 use crate::{
     error::{Context, Error, Result},
     sys::{Signal, lock, wait_for},
@@ -127,12 +130,9 @@ impl Workload {
     pub fn usage(&self) -> Result<SandboxUsage> {
         let measure = || {
             let cpu_time = Duration::from_micros(self.cgroup.counter("cpu.stat", "usage_usec")?);
-            let memory = self.cgroup.read("memory.stat")?;
-            let cache = cgroup::counter(&memory, "file")?
-                .saturating_sub(cgroup::counter(&memory, "shmem")?);
             io::Result::Ok(SandboxUsage {
                 cpu_time: cpu_time.try_into().ok(),
-                memory_bytes: number(&self.cgroup.read("memory.current")?)?.saturating_sub(cache),
+                memory_bytes: Held::by(&self.cgroup)?.total,
                 oom_kills: self.cgroup.oom_kills()?,
                 tasks: number(&self.cgroup.read("pids.current")?)?,
                 ..SandboxUsage::default()
