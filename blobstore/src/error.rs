@@ -20,11 +20,21 @@ pub enum ErrorKind {
     NoSpace,
 }
 
+impl ErrorKind {
+    fn advice(self) -> &'static str {
+        match self {
+            Self::Corrupt => "; run `lamina store verify`, then pull the image again",
+            Self::TooNew => "; upgrade Lamina",
+            Self::Unavailable | Self::NoSpace => "",
+        }
+    }
+}
+
 /// A failed call to a store. The message names the store or the object, and includes its causes.
 ///
 /// A record that does not exist is no error: lookups return `None`.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+#[error("{message}{}", kind.advice())]
 pub struct Error {
     kind: ErrorKind,
     message: String,
@@ -34,6 +44,11 @@ impl Error {
     /// What a caller can do about it.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// What is wrong, without what to do about it.
+    pub(crate) fn into_finding(self) -> String {
+        self.message
     }
 
     pub(crate) fn unavailable(store: impl fmt::Display, cause: impl fmt::Display) -> Self {
@@ -52,11 +67,9 @@ impl Error {
     }
 
     pub(crate) fn unreadable(object: impl fmt::Display, flaw: Flaw) -> Self {
-        let (kind, advice) = match flaw {
-            Flaw::TooNew(_) => (ErrorKind::TooNew, "upgrade Lamina"),
-            _ => (ErrorKind::Corrupt, "run `lamina store verify`, then pull the image again"),
-        };
-        Self { kind, message: format!("{object} in the store {flaw}; {advice}") }
+        let kind =
+            if matches!(flaw, Flaw::TooNew(_)) { ErrorKind::TooNew } else { ErrorKind::Corrupt };
+        Self { kind, message: format!("{object} in the store {flaw}") }
     }
 }
 

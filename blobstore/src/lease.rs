@@ -16,11 +16,11 @@ use crate::{
     key::Key,
 };
 
-const TERM: Duration = Duration::from_secs(600);
-const RENEWAL_INTERVAL: Duration = Duration::from_secs(30);
+const TERM: Duration = Duration::from_secs(180);
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(15);
 /// A holder stops trusting its lease this long before others do. It covers clocks that disagree,
 /// and requests that are still on their way.
-const MARGIN: Duration = Duration::from_secs(300);
+const MARGIN: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct LeaseRecord {

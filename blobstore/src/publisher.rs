@@ -99,7 +99,7 @@ impl Publisher {
     }
 
     /// Drops this clone. If it is the last, waits until its lease is removed: a process that
-    /// exits sooner holds garbage collection up for ten minutes.
+    /// exits sooner holds garbage collection up for three minutes.
     pub async fn close(self) {
         if let Some(inner) = Arc::into_inner(self.0) {
             inner.lease.end().await;

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use futures::{StreamExt, stream};
 
 use crate::{
-    Blob, Error, ErrorKind, ImageName, RefRecord, Result, Scope, Store, Tenant,
+    Blob, ErrorKind, ImageName, RefRecord, Result, Scope, Store, Tenant,
     backend::{Durability, PARALLEL_REQUESTS},
     census::{Census, read_links},
     key::{Key, Kind},
@@ -16,8 +16,8 @@ use crate::{
 pub struct VerifyReport {
     /// How many chunks were checked.
     pub chunks: u64,
-    /// Each object that is missing or damaged.
-    pub faults: Vec<Error>,
+    /// What is wrong with each object that is missing or damaged.
+    pub faults: BTreeSet<String>,
     /// The images that those belong to.
     pub images: Vec<(Tenant, ImageName)>,
 }
@@ -31,8 +31,15 @@ impl Store {
 
         let mut blobs = BTreeSet::new();
         let mut records = read_links(self, census.keys(&[Kind::Layer, Kind::Image, Kind::Hold]));
-        while let Some((_, links)) = records.next().await {
-            blobs.extend(check.note(links)?.into_iter().flat_map(|links| links.blobs));
+        while let Some((key, links)) = records.next().await {
+            match check.note(links)? {
+                Some(links) => blobs.extend(links.blobs),
+                // It only saves a conversion, and a pull that finds the image would never replace it.
+                None if matches!(key.classify(), Some((_, Kind::Layer))) => {
+                    self.backend.delete(&key).await?
+                }
+                None => {}
+            }
         }
         let mut damaged = HashSet::new();
         for blob in blobs {
@@ -69,7 +76,7 @@ impl Check<'_> {
     fn note<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
         match result {
             Err(error) if error.kind() == ErrorKind::Corrupt => {
-                self.report.faults.push(error);
+                self.report.faults.insert(error.into_finding());
                 Ok(None)
             }
             other => other.map(Some),

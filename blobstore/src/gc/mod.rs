@@ -103,7 +103,7 @@ impl Collector<'_> {
     async fn run(&self) -> Result<GcReport> {
         let others = self.live_leases(&Key::collectors()).await?;
         if others.iter().any(|(key, _)| key != self.lease.key()) {
-            let cause = "another collection is running, or died less than ten minutes ago";
+            let cause = "another collection is running, or died less than three minutes ago";
             return Err(Error::unavailable(self.store.location(), cause));
         }
         self.store.backend.clear_staging().await?;

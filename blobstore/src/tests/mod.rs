@@ -58,5 +58,5 @@ contract! {
         an_unreadable_root_stops_the_collection,
         collections_do_not_overlap,
     ],
-    repair: [damage_is_found_and_the_next_pull_repairs_it,],
+    repair: [damage_is_found_and_the_next_pull_repairs_it, damaged_records_do_not_outlast_a_check_and_a_pull,],
 }

@@ -31,3 +31,17 @@ pub async fn damage_is_found_and_the_next_pull_repairs_it(store: Store) {
     assert_holds(&store, &image, &bytes).await;
     assert_eq!(keys(&store).await, before);
 }
+
+pub async fn damaged_records_do_not_outlast_a_check_and_a_pull(store: Store) {
+    let image = pull(&store, "app", b"layer").await;
+    let layer = Key::layer(&scope(), image.layers[0].layer.digest, REVISION);
+    for key in [&layer, &Key::image(&tenant(), image.digest, REVISION)] {
+        store.backend.put(key, vec!["{".into()], Durability::Now).await.unwrap();
+    }
+    let report = store.verify().await.unwrap();
+    assert_eq!((report.faults.len(), report.images), (2, vec![(tenant(), name("app"))]));
+    assert_eq!(store.backend.size(&layer).await.unwrap(), None);
+
+    pull(&store, "app", b"layer").await;
+    assert!(store.verify().await.unwrap().faults.is_empty());
+}
