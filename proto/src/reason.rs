@@ -135,7 +135,12 @@ impl Reason {
     /// The reason that `status` carries. A status made by the transport has none.
     pub fn of(status: &Status) -> Option<Self> {
         let info = status.get_details_error_info().filter(|info| info.domain == DOMAIN)?;
-        Self::ALL.iter().copied().find(|reason| reason.token() == info.reason)
+        Self::from_token(&info.reason)
+    }
+
+    /// The reason that has this token.
+    pub fn from_token(token: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|reason| reason.token() == token)
     }
 }
 

@@ -15,6 +15,9 @@ use crate::{Address, unix};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Eight times HTTP/2's default, since each frame costs a system call or a guest's interrupt.
+pub(crate) const MAX_FRAME_BYTES: u32 = 128 * 1024;
+
 /// How long a TCP peer may be silent during a call before it is pinged.
 pub(crate) const KEEPALIVE: Duration = Duration::from_secs(30);
 
@@ -54,6 +57,7 @@ pub fn connect_over(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) ->
 fn endpoint() -> Endpoint {
     Endpoint::from_static("http://localhost")
         .connect_timeout(CONNECT_TIMEOUT)
+        .max_frame_size(MAX_FRAME_BYTES)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
 }

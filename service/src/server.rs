@@ -55,6 +55,7 @@ impl Services {
 
 fn server() -> Server {
     Server::builder()
+        .max_frame_size(client::MAX_FRAME_BYTES)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
 }

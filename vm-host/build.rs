@@ -1,0 +1,58 @@
+//! Builds the two programs that the host carries inside it: the guest agent and the preload library.
+
+use std::{
+    env,
+    error::Error,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+const PROFILE: &str = "embedded";
+
+fn main() -> Result<(), Box<dyn Error>> {
+    for source in
+        ["../guest-agent/src", "../guest-agent/Cargo.toml", "../proto", "preload", "../Cargo.lock"]
+    {
+        println!("cargo::rerun-if-changed={source}");
+    }
+    // The agent is alone in its initramfs, so it is static. A shared library cannot be.
+    build("lamina-guest-agent", "lamina-guest-agent", "-Ctarget-feature=+crt-static")?;
+    build("lamina-preload", "liblamina_preload.so", "")
+}
+
+fn build(package: &str, artifact: &str, rustflags: &str) -> Result<(), Box<dyn Error>> {
+    let target = env::var("TARGET")?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let folder = target_folder(&out).join(PROFILE).join(package);
+    let status = Command::new(env::var("CARGO")?)
+        .args([
+            "build",
+            "--locked",
+            "--package",
+            package,
+            "--profile",
+            PROFILE,
+            "--target",
+            &target,
+        ])
+        .arg("--target-dir")
+        .arg(&folder)
+        .env("CARGO_ENCODED_RUSTFLAGS", rustflags)
+        // These belong to the outer build: its lints, its unstable features and its locked folder.
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .env_remove("RUSTC_BOOTSTRAP")
+        .env("CARGO_BUILD_BUILD_DIR", &folder)
+        .status()?;
+    if !status.success() {
+        return Err(format!("cannot build {package}: {status}").into());
+    }
+    fs::copy(folder.join(target).join(PROFILE).join(artifact), out.join(artifact))?;
+    Ok(())
+}
+
+/// The folder above `PROFILE/build/`, so that checks, tests and releases share one inner build.
+fn target_folder(out: &Path) -> &Path {
+    let build = out.ancestors().find(|folder| folder.ends_with("build"));
+    build.and_then(|build| build.ancestors().nth(2)).unwrap_or(out)
+}

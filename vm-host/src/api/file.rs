@@ -1,0 +1,97 @@
+//! `FileService`, which the guest's agent carries out.
+
+use futures::Stream;
+use lamina_blobstore::Tenant;
+use lamina_proto::v1::{
+    self, file_service_client::FileServiceClient, file_service_server::FileService,
+    write_file_request::Part,
+};
+use tonic::{Request, Streaming, transport::Channel};
+
+use super::{Api, Replies, Reply, first, forward, forward_all, open, replay};
+use crate::error::Error;
+
+type Files = FileServiceClient<Channel>;
+
+impl Api {
+    async fn files(&self, tenant: &Tenant, sandbox: &str) -> Result<Files, Error> {
+        self.0.connect_running(tenant, sandbox).await.map(Files::new)
+    }
+
+    async fn begin_write(
+        &self,
+        request: Request<Streaming<v1::WriteFileRequest>>,
+    ) -> tonic::Result<(Files, impl Stream<Item = v1::WriteFileRequest> + use<>)> {
+        let (tenant, mut parts) = open(request);
+        let head = first(&mut parts).await?;
+        let Some(Part::Target(target)) = &head.part else {
+            return Err(Error::Invalid("a write must begin with its target".into()).into());
+        };
+        Ok((self.files(&tenant, &target.sandbox).await?, replay(head, parts)))
+    }
+}
+
+#[tonic::async_trait]
+impl FileService for Api {
+    type ReadFileStream = Replies<v1::FileData>;
+    type ReadTreeStream = Replies<v1::FileData>;
+
+    async fn read_file(
+        &self,
+        request: Request<v1::ReadFileRequest>,
+    ) -> Reply<Self::ReadFileStream> {
+        let (tenant, request) = open(request);
+        forward_all(
+            self.files(&tenant, &request.sandbox).await?.read_file(request).await,
+            Error::guest,
+        )
+    }
+
+    async fn write_file(
+        &self,
+        request: Request<Streaming<v1::WriteFileRequest>>,
+    ) -> Reply<v1::FileInfo> {
+        let (mut files, parts) = self.begin_write(request).await?;
+        forward(files.write_file(parts).await, Error::guest)
+    }
+
+    async fn stat_file(&self, request: Request<v1::StatFileRequest>) -> Reply<v1::FileInfo> {
+        let (tenant, request) = open(request);
+        forward(self.files(&tenant, &request.sandbox).await?.stat_file(request).await, Error::guest)
+    }
+
+    async fn list_files(
+        &self,
+        request: Request<v1::ListFilesRequest>,
+    ) -> Reply<v1::ListFilesResponse> {
+        let (tenant, request) = open(request);
+        forward(
+            self.files(&tenant, &request.sandbox).await?.list_files(request).await,
+            Error::guest,
+        )
+    }
+
+    async fn remove_file(&self, request: Request<v1::RemoveFileRequest>) -> Reply<()> {
+        let (tenant, request) = open(request);
+        forward(
+            self.files(&tenant, &request.sandbox).await?.remove_file(request).await,
+            Error::guest,
+        )
+    }
+
+    async fn read_tree(
+        &self,
+        request: Request<v1::ReadTreeRequest>,
+    ) -> Reply<Self::ReadTreeStream> {
+        let (tenant, request) = open(request);
+        forward_all(
+            self.files(&tenant, &request.sandbox).await?.read_tree(request).await,
+            Error::guest,
+        )
+    }
+
+    async fn write_tree(&self, request: Request<Streaming<v1::WriteFileRequest>>) -> Reply<()> {
+        let (mut files, parts) = self.begin_write(request).await?;
+        forward(files.write_tree(parts).await, Error::guest)
+    }
+}

@@ -1,0 +1,67 @@
+//! The host's gRPC services. They unwrap requests and wrap results, and leave the work to [`Core`].
+
+mod cache;
+mod file;
+mod image;
+mod process;
+mod progress;
+mod sandbox;
+
+use std::sync::Arc;
+
+use futures::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
+use lamina_blobstore::Tenant;
+use lamina_proto::v1::{
+    cache_service_server::CacheServiceServer, file_service_server::FileServiceServer,
+    image_service_server::ImageServiceServer, process_service_server::ProcessServiceServer,
+    sandbox_service_server::SandboxServiceServer,
+};
+use lamina_service::Services;
+use tonic::{Request, Response, Status, Streaming};
+
+pub(crate) use self::cache::cached_blob;
+use crate::{error::Error, host::Core};
+
+#[derive(Clone)]
+struct Api(Arc<Core>);
+
+type Reply<T> = tonic::Result<Response<T>>;
+type Replies<T> = BoxStream<'static, tonic::Result<T>>;
+
+pub(crate) fn services(core: &Arc<Core>) -> Services {
+    let api = Api(core.clone());
+    Services::default()
+        .with(CacheServiceServer::new(api.clone()))
+        .with(FileServiceServer::new(api.clone()))
+        .with(ImageServiceServer::new(api.clone()))
+        .with(ProcessServiceServer::new(api.clone()))
+        .with(SandboxServiceServer::new(api))
+}
+
+/// Who makes a call, and what they ask. Callers have no identity, so all are the default tenant.
+fn open<T>(request: Request<T>) -> (Tenant, T) {
+    (Tenant::default(), request.into_inner())
+}
+
+/// Passes on the answer of the guest or the builder, with `blame` for a failure that has no reason.
+fn forward<T>(reply: Reply<T>, blame: fn(Status) -> Error) -> Reply<T> {
+    Ok(Response::new(reply.map_err(blame)?.into_inner()))
+}
+
+fn forward_all<T: Send + 'static>(
+    reply: Reply<Streaming<T>>,
+    blame: fn(Status) -> Error,
+) -> Reply<Replies<T>> {
+    Ok(forward(reply, blame)?
+        .map(|replies| replies.map_err(move |status| blame(status).into()).boxed()))
+}
+
+async fn first<T>(requests: &mut Streaming<T>) -> tonic::Result<T> {
+    Ok(requests.message().await?.ok_or_else(|| Error::Invalid("the stream is empty".into()))?)
+}
+
+/// A caller's stream, to pass on. If it breaks it just ends, which its last reader takes for an
+/// incomplete upload.
+fn replay<T>(first: T, rest: Streaming<T>) -> impl Stream<Item = T> {
+    stream::iter([first]).chain(tokio_stream::StreamExt::map_while(rest, Result::ok))
+}

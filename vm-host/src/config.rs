@@ -1,0 +1,84 @@
+//! What a host's operator decides.
+
+use std::{path::PathBuf, time::Duration};
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+/// A host's settings. The defaults are those of a service that strangers call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    /// Run VMs under software emulation, which is no security boundary, where KVM does not work.
+    pub allow_emulation: bool,
+    /// Let sandboxes listen on the host's ports.
+    pub allow_published_ports: bool,
+    /// Let sandboxes use QEMU's user networking, which reaches all that the host does.
+    pub allow_user_network: bool,
+    /// The folders under which volumes and folder uppers may lie.
+    pub shared_roots: Vec<PathBuf>,
+    /// How long a guest has to come up.
+    #[serde(with = "humantime_serde")]
+    pub boot_timeout: Duration,
+    /// How much of each command's output is kept.
+    pub log_size: ByteSize,
+    pub(crate) defaults: Defaults,
+    /// The filtered networks.
+    pub network: lamina_net::Config,
+    pub(crate) cache: lamina_cache::Config,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            allow_emulation: false,
+            allow_published_ports: false,
+            allow_user_network: false,
+            shared_roots: Vec::new(),
+            boot_timeout: Duration::from_secs(60),
+            log_size: ByteSize::mib(8),
+            defaults: Defaults::default(),
+            network: lamina_net::Config::default(),
+            cache: lamina_cache::Config::default(),
+        }
+    }
+}
+
+/// What a sandbox gets where its spec is silent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Defaults {
+    pub vcpus: u32,
+    pub memory: ByteSize,
+    pub vmm: DefaultVmm,
+    pub upper: DefaultUpper,
+    pub disk_size: ByteSize,
+}
+
+impl Default for Defaults {
+    fn default() -> Self {
+        Self {
+            vcpus: 1,
+            memory: ByteSize::mib(512),
+            vmm: DefaultVmm::Auto,
+            upper: DefaultUpper::Tmpfs,
+            disk_size: ByteSize::gib(10),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum DefaultVmm {
+    Auto,
+    Crosvm,
+    Qemu,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum DefaultUpper {
+    Tmpfs,
+    Disk,
+}

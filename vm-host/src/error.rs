@@ -1,0 +1,177 @@
+//! What can go wrong on a host, and the one place where that becomes a status.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use lamina_blobstore::ErrorKind;
+use lamina_proto::Reason;
+use tonic::Status;
+
+/// A guest chooses its own messages, and a status travels in a header.
+const MAX_GUEST_MESSAGE_CHARS: usize = 600;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0} is not allowed on this host")]
+    NotAllowed(String),
+    #[error("{0}")]
+    Unsupported(String),
+    #[error("{0}")]
+    Overloaded(String),
+    #[error("there is no image {0}")]
+    ImageNotFound(String),
+    #[error("{0}")]
+    ImageInvalid(String),
+    #[error("there is no sandbox {0:?}")]
+    SandboxNotFound(String),
+    #[error("another sandbox is named {0:?}")]
+    NameInUse(String),
+    #[error("the request ID was used for a different request, which made sandbox {0}")]
+    RequestIdReused(String),
+    #[error("sandbox {0} is not running")]
+    NotRunning(String),
+    #[error("sandbox {0} is running; stop it first")]
+    Running(String),
+    #[error("{0}")]
+    UpperUnsuitable(String),
+    #[error("the sandbox did not boot: {0}")]
+    Boot(String),
+    #[error("the sandbox has no command {0}")]
+    ProcessNotFound(u64),
+    #[error("{} has format {}, which is newer than this release reads; upgrade Lamina", .0.display(), .1)]
+    TooNew(PathBuf, u16),
+    #[error("{} is damaged: {}", .0.display(), .1)]
+    Damaged(PathBuf, String),
+    #[error("cannot {0}")]
+    Io(String, #[source] io::Error),
+    #[error(transparent)]
+    Store(#[from] lamina_blobstore::Error),
+    #[error(transparent)]
+    Cache(#[from] lamina_cache::Error),
+    #[error(transparent)]
+    Network(#[from] lamina_net::Error),
+    /// Another process has already given the failure its reason.
+    #[error("{1}")]
+    Reported(Reason, String),
+}
+
+impl Error {
+    /// A failed call to a builder.
+    pub fn builder(status: Status) -> Self {
+        match Reason::of(&status) {
+            Some(reason) => Self::Reported(reason, status.message().into()),
+            None => {
+                Self::transport(Reason::BuilderUnavailable, "the builder is unavailable", &status)
+            }
+        }
+    }
+
+    /// A failed call into a sandbox.
+    pub fn guest(status: Status) -> Self {
+        match Reason::of(&status) {
+            Some(reason) => Self::Reported(
+                reason,
+                status.message().chars().take(MAX_GUEST_MESSAGE_CHARS).collect(),
+            ),
+            None => Self::transport(
+                Reason::GuestFailed,
+                "the sandbox went away during the call",
+                &status,
+            ),
+        }
+    }
+
+    fn transport(reason: Reason, what: &str, status: &Status) -> Self {
+        let cause = std::error::Error::source(status)
+            .map_or_else(|| status.message().into(), lamina_proto::describe);
+        let cause: String = cause.chars().take(MAX_GUEST_MESSAGE_CHARS).collect();
+        Self::Reported(reason, format!("{what}: {cause}"))
+    }
+
+    pub fn reason(&self) -> Reason {
+        let stored = |kind| match kind {
+            ErrorKind::Unavailable => Reason::StoreUnavailable,
+            ErrorKind::Corrupt => Reason::StoreCorrupt,
+            ErrorKind::TooNew => Reason::FormatTooNew,
+            ErrorKind::NoSpace => Reason::NoSpace,
+        };
+        match self {
+            Self::Invalid(_) => Reason::InvalidRequest,
+            Self::NotAllowed(_) | Self::Network(lamina_net::Error::Forbidden { .. }) => {
+                Reason::NotAllowed
+            }
+            Self::Overloaded(_) | Self::Network(lamina_net::Error::PoolExhausted(_)) => {
+                Reason::Overloaded
+            }
+            Self::Unsupported(_) | Self::Network(_) => Reason::HostUnsupported,
+            Self::ImageNotFound(_) => Reason::ImageNotFound,
+            Self::ImageInvalid(_) => Reason::ImageInvalid,
+            Self::SandboxNotFound(_) => Reason::SandboxNotFound,
+            Self::NameInUse(_) => Reason::NameInUse,
+            Self::RequestIdReused(_) => Reason::RequestIdReused,
+            Self::NotRunning(_) => Reason::SandboxNotRunning,
+            Self::Running(_) => Reason::SandboxRunning,
+            Self::UpperUnsuitable(_) => Reason::UpperUnsuitable,
+            Self::Boot(_) => Reason::BootFailed,
+            Self::ProcessNotFound(_) => Reason::ProcessNotFound,
+            Self::TooNew(..) => Reason::FormatTooNew,
+            Self::Damaged(..) => Reason::Internal,
+            Self::Io(_, cause) => match cause.kind() {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Reason::NoSpace,
+                io::ErrorKind::AddrInUse => Reason::PortInUse,
+                _ => Reason::Internal,
+            },
+            Self::Store(error) => stored(error.kind()),
+            Self::Cache(error) => match error.kind() {
+                lamina_cache::ErrorKind::Store(kind) => stored(kind),
+                lamina_cache::ErrorKind::NoSpace => Reason::NoSpace,
+                lamina_cache::ErrorKind::Unsupported => Reason::HostUnsupported,
+                lamina_cache::ErrorKind::Io => Reason::Internal,
+            },
+            Self::Reported(reason, _) => *reason,
+        }
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        error.reason().caused_by(&error)
+    }
+}
+
+impl From<lamina_blobstore::ParseError> for Error {
+    fn from(error: lamina_blobstore::ParseError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+/// Says what an I/O error got in the way of.
+pub(crate) trait Context<T>: Sized {
+    fn doing<A: Into<String>>(self, action: impl FnOnce() -> A) -> Result<T>;
+
+    fn at(self, verb: &str, path: &Path) -> Result<T> {
+        self.doing(|| format!("{verb} {}", path.display()))
+    }
+
+    /// Takes a missing file for `None`.
+    fn optional(self) -> io::Result<Option<T>>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn doing<A: Into<String>>(self, action: impl FnOnce() -> A) -> Result<T> {
+        self.map_err(|error| Error::Io(action().into(), error.into()))
+    }
+
+    fn optional(self) -> io::Result<Option<T>> {
+        match self.map_err(Into::into) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! What this machine can run, and which VMM that leads to.
+
+use std::{
+    env,
+    fs::File,
+    io::{BufRead, BufReader},
+    os::unix::fs::PermissionsExt,
+    path::{self, PathBuf},
+};
+
+use lamina_proto::v1;
+
+use crate::{
+    error::{Error, Result},
+    vm::Vmm,
+};
+
+/// The images that guests can run.
+pub(crate) const PLATFORM: &str = "linux/amd64";
+
+const QEMU: &str = "qemu-system-x86_64";
+
+/// Where distributions put programs that are not on an ordinary user's `PATH`.
+const SYSTEM_FOLDERS: [&str; 3] = ["/usr/sbin", "/sbin", "/usr/libexec"];
+
+/// The programs and devices that sandboxes need.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Machine {
+    /// Whether KVM works, or why not.
+    pub kvm: Result<(), String>,
+    /// crosvm.
+    pub crosvm: Option<PathBuf>,
+    /// QEMU.
+    pub qemu: Option<PathBuf>,
+    /// The Rust virtiofsd, for volumes and folder uppers.
+    pub virtiofsd: Option<PathBuf>,
+    /// mke2fs, for disk uppers.
+    pub mke2fs: Option<PathBuf>,
+}
+
+impl Machine {
+    /// Looks at the machine. This blocks briefly.
+    pub fn probe() -> Self {
+        Self {
+            kvm: probe_kvm(),
+            crosvm: find("crosvm", &[]),
+            qemu: find(QEMU, &[]),
+            virtiofsd: find("virtiofsd", &SYSTEM_FOLDERS),
+            mke2fs: find("mke2fs", &SYSTEM_FOLDERS),
+        }
+    }
+
+    /// The VMM that would serve `wanted`, whether or not emulation is allowed.
+    pub(crate) fn vmm(&self, wanted: v1::Vmm) -> Result<Vmm> {
+        let missing = |program| Error::Unsupported(format!("{program} is not on PATH"));
+        match (wanted, &self.crosvm, &self.kvm) {
+            (v1::Vmm::Crosvm | v1::Vmm::Unspecified, Some(program), Ok(())) => {
+                Ok(Vmm::Crosvm { program: program.clone() })
+            }
+            (v1::Vmm::Crosvm, None, _) => Err(missing("crosvm")),
+            (v1::Vmm::Crosvm, _, Err(why)) => {
+                Err(Error::Unsupported(format!("crosvm needs KVM, but {why}")))
+            }
+            _ => Ok(Vmm::Qemu {
+                program: self.qemu.clone().ok_or_else(|| missing(QEMU))?,
+                kvm: self.kvm.is_ok(),
+            }),
+        }
+    }
+}
+
+/// Some clouds offer a `/dev/kvm` that opens and then hangs every stock kernel, so the CPU is asked too.
+fn probe_kvm() -> Result<(), String> {
+    let cpus = File::open("/proc/cpuinfo")
+        .map_err(|error| format!("/proc/cpuinfo cannot be read: {error}"))?;
+    let flags =
+        BufReader::new(cpus).lines().map_while(Result::ok).find(|line| line.starts_with("flags"));
+    if !flags.unwrap_or_default().split_whitespace().any(|flag| flag == "vmx" || flag == "svm") {
+        return Err("the CPU shows no hardware virtualisation (vmx or svm)".into());
+    }
+    let device = File::options().read(true).write(true).open("/dev/kvm");
+    device.map(drop).map_err(|error| format!("/dev/kvm cannot be opened: {error}"))
+}
+
+fn find(program: &str, beyond_path: &[&str]) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .chain(beyond_path.iter().map(PathBuf::from))
+        .filter_map(|folder| path::absolute(folder.join(program)).ok())
+        .find(|path| {
+            path.metadata()
+                .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+        })
+}

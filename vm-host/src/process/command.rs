@@ -1,0 +1,164 @@
+//! What a command runs as: its own settings, over the sandbox's, over the image's.
+
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, path::Path, time::Duration};
+
+use lamina_proto::v1::{Command, SandboxSpec};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+/// Linux's signals, in order of number from 1.
+const SIGNALS: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP \
+                       TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+const RTMIN: u32 = 34;
+const RTMAX: u32 = 64;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CommandDefaults {
+    entrypoint: Vec<String>,
+    cmd: Vec<String>,
+    env: BTreeMap<String, String>,
+    pub user: String,
+    pub working_dir: String,
+    pub stop_signal: u32,
+}
+
+#[derive(Deserialize)]
+struct ImageDocument {
+    config: Option<ImageConfig>,
+}
+
+/// Any field may be missing or null.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct ImageConfig {
+    entrypoint: Option<Words>,
+    cmd: Option<Words>,
+    env: Option<Vec<String>>,
+    user: Option<String>,
+    working_dir: Option<String>,
+    stop_signal: Option<String>,
+}
+
+/// Docker takes one string for a list of one.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Words {
+    One(String),
+    Many(Vec<String>),
+}
+
+fn words(words: Option<Words>) -> Vec<String> {
+    match words {
+        Some(Words::Many(words)) if words != [""] => words,
+        Some(Words::One(word)) if !word.is_empty() => vec![word],
+        _ => Vec::new(),
+    }
+}
+
+impl CommandDefaults {
+    pub fn new(image_config: &[u8], spec: &SandboxSpec) -> Result<Self> {
+        let document: ImageDocument = serde_json::from_slice(image_config).map_err(|error| {
+            Error::ImageInvalid(format!("the image's configuration is malformed: {error}"))
+        })?;
+        let image = document.config.unwrap_or_default();
+        let image_env = image.env.iter().flatten().filter_map(|variable| variable.split_once('='));
+        let stop_signal =
+            image.stop_signal.filter(|name| !name.is_empty()).unwrap_or_else(|| "TERM".into());
+        Ok(Self {
+            entrypoint: words(image.entrypoint),
+            cmd: words(image.cmd),
+            env: image_env
+                .map(|(name, value)| (name.into(), value.into()))
+                .chain(spec.env.clone())
+                .collect(),
+            user: or(&spec.user, &image.user.unwrap_or_default()),
+            working_dir: within(
+                "/",
+                &or(&spec.working_dir, &image.working_dir.unwrap_or_default()),
+            ),
+            stop_signal: signal_number(&stop_signal).ok_or_else(|| {
+                Error::ImageInvalid(format!("the image's StopSignal {stop_signal:?} is no signal"))
+            })?,
+        })
+    }
+
+    pub fn apply(&self, command: Command) -> Result<Command> {
+        let args = match (command.use_entrypoint, command.args.is_empty()) {
+            (true, true) => [&self.entrypoint[..], &self.cmd].concat(),
+            (true, false) => [&self.entrypoint[..], &command.args].concat(),
+            (false, _) => command.args,
+        };
+        if args.first().is_none_or(String::is_empty) {
+            let image = if command.use_entrypoint {
+                ", and the image has no Entrypoint or Cmd"
+            } else {
+                ""
+            };
+            return Err(Error::Invalid(format!("no command was given{image}")));
+        }
+        if args.iter().chain([&command.user, &command.working_dir]).any(|text| text.contains('\0'))
+        {
+            return Err(Error::Invalid("a command cannot hold a NUL byte".into()));
+        }
+        if command
+            .timeout
+            .is_some_and(|timeout| Duration::try_from(timeout).unwrap_or_default().is_zero())
+        {
+            return Err(Error::Invalid("a command's timeout must be positive".into()));
+        }
+        check_env(&command.env)?;
+        Ok(Command {
+            args,
+            env: self.env.clone().into_iter().chain(command.env).collect(),
+            user: or(&command.user, &self.user),
+            working_dir: within(&self.working_dir, &command.working_dir),
+            use_entrypoint: false,
+            ..command
+        })
+    }
+}
+
+pub(crate) fn check_env(env: &BTreeMap<String, String>) -> Result<()> {
+    match env
+        .iter()
+        .find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
+    {
+        Some((name, _)) => Err(Error::Invalid(format!(
+            "the variable {name:?} has no name, '=' in it, or a NUL byte"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn or(preferred: &str, fallback: &str) -> String {
+    if preferred.is_empty() { fallback } else { preferred }.into()
+}
+
+fn within(base: &str, folder: &str) -> String {
+    if folder.is_empty() {
+        base.into()
+    } else {
+        Path::new(base).join(folder).to_string_lossy().into()
+    }
+}
+
+/// Reads a signal as Docker does: a number, or a name with or without `SIG`.
+fn signal_number(text: &str) -> Option<u32> {
+    let name = text.to_ascii_uppercase();
+    let name = name.strip_prefix("SIG").unwrap_or(&name);
+    let number = match (name, name.split_at_checked(6)) {
+        ("RTMIN", _) => RTMIN,
+        ("RTMAX", _) => RTMAX,
+        (_, Some(("RTMIN+", step))) => RTMIN.checked_add(step.parse().ok()?)?,
+        (_, Some(("RTMAX-", step))) => RTMAX.checked_sub(step.parse().ok()?)?,
+        _ => name
+            .parse()
+            .ok()
+            .or_else(|| Some((1..).zip(SIGNALS.split(' ')).find(|&(_, known)| known == name)?.0))?,
+    };
+    (1..=RTMAX).contains(&number).then_some(number)
+}

@@ -1,0 +1,72 @@
+use super::*;
+
+fn defaults(config: &str) -> CommandDefaults {
+    CommandDefaults::new(format!(r#"{{"config": {config}}}"#).as_bytes(), &SandboxSpec::default())
+        .unwrap()
+}
+
+fn command(args: &[&str], use_entrypoint: bool) -> Command {
+    Command {
+        args: args.iter().map(ToString::to_string).collect(),
+        use_entrypoint,
+        ..Command::default()
+    }
+}
+
+fn env(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
+    pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+}
+
+#[test]
+fn arguments_replace_cmd_and_follow_the_entrypoint() {
+    let image = defaults(r#"{"Entrypoint": ["tini", "--"], "Cmd": "serve"}"#);
+    assert_eq!(image.apply(command(&[], true)).unwrap().args, ["tini", "--", "serve"]);
+    assert_eq!(image.apply(command(&["sh"], true)).unwrap().args, ["tini", "--", "sh"]);
+    assert_eq!(image.apply(command(&["sh"], false)).unwrap().args, ["sh"]);
+}
+
+#[test]
+fn an_image_of_nulls_needs_a_command() {
+    for config in ["null", r#"{"Entrypoint": [""], "Cmd": null, "Env": null, "User": null}"#] {
+        let error = defaults(config).apply(command(&[], true)).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "no command was given, and the image has no Entrypoint or Cmd"
+        );
+    }
+}
+
+#[test]
+fn the_command_wins_over_the_sandbox_and_that_over_the_image() {
+    let image =
+        br#"{"config": {"Env": ["A=i=1", "B=i", "C=i"], "User": "app", "WorkingDir": "srv"}}"#;
+    let spec = SandboxSpec {
+        env: env(&[("B", "s"), ("C", "s")]),
+        user: "ci".into(),
+        ..SandboxSpec::default()
+    };
+    let own =
+        Command { env: env(&[("C", "c")]), working_dir: "src".into(), ..command(&["x"], false) };
+    let run = CommandDefaults::new(image, &spec).unwrap().apply(own).unwrap();
+    assert_eq!(run.env, env(&[("A", "i=1"), ("B", "s"), ("C", "c")]));
+    assert_eq!((run.user.as_str(), run.working_dir.as_str()), ("ci", "/srv/src"));
+}
+
+#[test]
+fn stop_signals_are_read_as_docker_reads_them() {
+    let names = [
+        "SIGQUIT",
+        "term",
+        "9",
+        "SIGWINCH",
+        "SIGSYS",
+        "SIGRTMIN+3",
+        "RTMAX-1",
+        "0",
+        "65",
+        "SIGNOPE",
+    ];
+    let numbers =
+        [Some(3), Some(15), Some(9), Some(28), Some(31), Some(37), Some(63), None, None, None];
+    assert_eq!(names.map(signal_number), numbers);
+}

@@ -1,0 +1,224 @@
+//! A sandbox's commands: running ones in memory, and all of them in a folder.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fs::{self, File},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use lamina_proto::{
+    inner::v1::ProcessRecord,
+    page,
+    v1::{
+        Exit, ListProcessesRequest, ListProcessesResponse, Process, ProcessEvent, ReadLogsRequest,
+        exit,
+    },
+};
+
+use super::{Log, Reader};
+use crate::{
+    error::{Context, Error, Result},
+    state::{Durability, stored},
+    task::blocking,
+};
+
+/// The oldest ended commands are forgotten once there are more than this many,
+const MAX_ENDED: usize = 1000;
+/// or once their logs take this many times the size of a full one.
+const MAX_ENDED_LOGS: u64 = 32;
+
+pub(crate) struct Table {
+    folder: PathBuf,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    running: BTreeMap<u64, Arc<Log>>,
+    /// Each ended command and the size of its log, in order of ending.
+    ended: VecDeque<(u64, u64)>,
+    last_id: u64,
+}
+
+impl Table {
+    /// The commands that `folder` holds. None of them runs.
+    pub async fn open(folder: PathBuf) -> Result<Self> {
+        blocking(move || {
+            let mut ended = Vec::new();
+            for entry in fs::read_dir(&folder).at("list", &folder)? {
+                let entry = entry.at("list", &folder)?;
+                if let Some(id) = entry
+                    .file_name()
+                    .to_str()
+                    .and_then(|name| name.strip_suffix(".log")?.parse().ok())
+                {
+                    ended.push((id, entry.metadata().at("inspect", &entry.path())?.len()));
+                }
+            }
+            ended.sort_unstable();
+            let last_id = ended.last().map_or(0, |&(id, _)| id);
+            Ok(Self {
+                folder,
+                state: Mutex::new(State { ended: ended.into(), last_id, ..State::default() }),
+            })
+        })
+        .await
+    }
+
+    pub fn next_id(&self) -> u64 {
+        let mut state = self.state();
+        state.last_id += 1;
+        state.last_id
+    }
+
+    /// Adds a command that has just started, with a log of `capacity` bytes.
+    pub async fn add(&self, process: Process, capacity: u64) -> Result<Arc<Log>> {
+        let (id, path) = (process.id, self.path(process.id));
+        let log = blocking(move || {
+            let record = ProcessRecord { process: Some(process), capacity, runs: Vec::new() };
+            stored::write(&path, &record, Durability::Cached)?;
+            let path = log_path(&path);
+            let file = File::options()
+                .read(true)
+                .write(true)
+                .create_new(true)
+                .open(&path)
+                .at("create", &path)?;
+            Ok(Arc::new(Log::new(file, record)))
+        })
+        .await?;
+        self.state().running.insert(id, log.clone());
+        Ok(log)
+    }
+
+    /// Records a command's exit. Its readers are told even if the disk fails.
+    pub async fn finish(&self, log: &Log, exit: Exit) -> Result<()> {
+        let (Process { id, output_bytes, .. }, record) = (log.process(), log.record(exit));
+        let (path, capacity) = (self.path(id), record.capacity);
+        let written = blocking(move || stored::write(&path, &record, Durability::Cached)).await;
+        let forgotten = {
+            let mut state = self.state();
+            state.running.remove(&id);
+            state.ended.push_back((id, output_bytes.min(capacity)));
+            state.forget_oldest(capacity.saturating_mul(MAX_ENDED_LOGS))
+        };
+        log.close(exit);
+        for path in
+            forgotten.into_iter().map(|id| self.path(id)).flat_map(|path| [log_path(&path), path])
+        {
+            tokio::fs::remove_file(&path).await.at("remove", &path)?;
+        }
+        written
+    }
+
+    pub async fn get(&self, id: u64) -> Result<Arc<Log>> {
+        if let Some(log) = self.state().running.get(&id) {
+            return Ok(log.clone());
+        }
+        let path = self.path(id);
+        blocking(move || {
+            let mut record: ProcessRecord =
+                stored::read(&path)?.ok_or(Error::ProcessNotFound(id))?;
+            let process = record.process.get_or_insert_default();
+            // With no exit on record, its supervisor was killed under it.
+            process.exit.get_or_insert(Self::STOPPED);
+            let path = log_path(&path);
+            let file = File::open(&path)
+                .optional()
+                .at("open", &path)?
+                .ok_or(Error::ProcessNotFound(id))?;
+            Ok(Arc::new(Log::new(file, record)))
+        })
+        .await
+    }
+
+    pub async fn list(&self, request: &ListProcessesRequest) -> Result<ListProcessesResponse> {
+        let after: u64 = match request.page_token.as_str() {
+            "" => 0,
+            token => token
+                .parse()
+                .map_err(|_| Error::Invalid(format!("{token:?} is not a page token")))?,
+        };
+        let mut ids: Vec<u64> = {
+            let state = self.state();
+            state
+                .running
+                .keys()
+                .chain(state.ended.iter().map(|(id, _)| id))
+                .copied()
+                .filter(|&id| id > after)
+                .collect()
+        };
+        ids.sort_unstable();
+        let (ids, next_page_token) = page::take(ids, request.page_size, u64::to_string);
+        let mut processes = Vec::new();
+        for id in ids {
+            match self.get(id).await {
+                Ok(log) => processes.push(log.process()),
+                Err(Error::ProcessNotFound(_)) => {}
+                Err(error @ Error::Damaged(..)) => {
+                    tracing::warn!(?error, "a command is left out of a list")
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(ListProcessesResponse { processes, next_page_token })
+    }
+
+    pub async fn read_logs(&self, request: &ReadLogsRequest) -> Result<Events> {
+        let reader = if request.follow { Reader::Following } else { Reader::Snapshot };
+        events(self.get(request.process_id).await?, request.offset, reader)
+    }
+
+    /// How a command ends when its VM goes down.
+    pub const STOPPED: Exit = Exit {
+        status: Some(exit::Status::Signal(libc::SIGKILL.cast_unsigned())),
+        timed_out: false,
+        out_of_memory: false,
+        sandbox_stopped: true,
+    };
+
+    fn path(&self, id: u64) -> PathBuf {
+        self.folder.join(id.to_string())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    /// The highest ID always stays, so that the next start counts on from it.
+    fn forget_oldest(&mut self, max_bytes: u64) -> Vec<u64> {
+        let highest = self.ended.iter().map(|&(id, _)| id).max();
+        let (mut count, mut bytes) =
+            (self.ended.len(), self.ended.iter().map(|(_, size)| size).sum::<u64>());
+        let mut forgotten = Vec::new();
+        self.ended.retain(|&(id, size)| {
+            let keep = Some(id) == highest || (count <= MAX_ENDED && bytes <= max_bytes);
+            if !keep {
+                (count, bytes) = (count - 1, bytes - size);
+                forgotten.push(id);
+            }
+            keep
+        });
+        forgotten
+    }
+}
+
+/// A log's events as a call streams them.
+pub(crate) type Events = BoxStream<'static, tonic::Result<ProcessEvent>>;
+
+pub(crate) fn events(log: Arc<Log>, offset: u64, reader: Reader) -> Result<Events> {
+    Ok(log
+        .read(offset, reader)?
+        .map_ok(|event| ProcessEvent { event: Some(event) })
+        .err_into()
+        .boxed())
+}
+
+fn log_path(record: &Path) -> PathBuf {
+    record.with_extension("log")
+}

@@ -1,0 +1,158 @@
+//! Carrying a sandbox's writes on: into copies of it, or into an image.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, future::join_all};
+use lamina_blobstore::{ImageName, Tenant};
+use lamina_proto::v1::{
+    CloneSandboxRequest, CommitImageRequest, CommitSandboxRequest, Image, Sandbox, SandboxSpec,
+    commit_image_request::{Header, Part},
+    upper,
+};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::{spec, start::Prepared};
+use crate::{
+    error::{Error, Result},
+    host::Core,
+    state::{Claim, DISK, Record, SandboxId},
+    supervisor::Agent,
+    task::uncancelled,
+};
+
+const MAX_CLONES: u32 = 64;
+
+impl Core {
+    /// Makes all of the copies, or none.
+    pub(crate) async fn clone_sandbox(
+        self: Arc<Self>,
+        tenant: &Tenant,
+        request: CloneSandboxRequest,
+    ) -> Result<Vec<Sandbox>> {
+        if request.count > MAX_CLONES {
+            return Err(Error::Invalid(format!("one call makes at most {MAX_CLONES} clones")));
+        }
+        let original = self.booted(tenant, &request.sandbox).await?;
+        if !matches!(spec::upper(&original.spec), Some(upper::Kind::Disk(_))) {
+            return Err(Error::UpperUnsuitable(
+                "only a sandbox with a disk upper can be cloned".into(),
+            ));
+        }
+        let mut spec =
+            SandboxSpec { name: String::new(), ports: Vec::new(), ..original.spec.clone() };
+        spec.labels.extend(request.labels);
+        spec::check_labels(&spec)?;
+
+        let mut clones = Vec::new();
+        for _ in 0..request.count.max(1) {
+            let mut record = Record {
+                images: original.images.clone(),
+                ..Record::new(SandboxId::random()?, tenant.clone(), spec.clone())
+            };
+            let prepared = self.prepare(&mut record, Vec::new(), &|_| {}).await?;
+            clones.push((record, prepared));
+        }
+        uncancelled(async move {
+            let claims = self.copy_disks(&original, &clones).await?;
+            let launches = claims
+                .into_iter()
+                .zip(clones)
+                .map(|(claim, (record, prepared))| self.launch(claim, record, prepared));
+            let launched = join_all(launches).await;
+            if launched.iter().any(Result::is_err) {
+                for (sandbox, _) in launched.iter().flatten() {
+                    self.delete(&original.tenant, &sandbox.id, true).await?;
+                }
+            }
+            launched.into_iter().map(|launched| Ok(launched?.0)).collect()
+        })
+        .await
+    }
+
+    /// The original holds still for one copy only: the rest are made from that one.
+    async fn copy_disks(
+        &self,
+        original: &Record,
+        clones: &[(Record, Prepared)],
+    ) -> Result<Vec<Claim>> {
+        let mut stillness = Some(self.hold_still(original).await?);
+        let mut claims: Vec<Claim> = Vec::new();
+        for (record, prepared) in clones {
+            let source =
+                claims.first().map_or_else(|| self.sandboxes.folder(&original.id), Claim::folder);
+            let copied = self.register(record, prepared, Some(source.join(DISK))).await;
+            let copied = copied
+                .and_then(|claim| claim.ok_or_else(|| Error::NameInUse(record.id.to_string())));
+            drop(stillness.take());
+            match copied {
+                Ok(claim) => claims.push(claim),
+                Err(error) => {
+                    for claim in claims {
+                        claim.remove().await?;
+                    }
+                    return Err(error);
+                }
+            }
+        }
+        Ok(claims)
+    }
+
+    /// Nothing writes to the sandbox's disk until the result is dropped.
+    async fn hold_still(&self, record: &Record) -> Result<Box<dyn Send>> {
+        match self.sandboxes.claim(&record.id).await {
+            Err(Error::Running(_)) => {
+                let mut frozen = Agent::new(self.connect(record))
+                    .freeze_upper(())
+                    .await
+                    .map_err(Error::guest)?
+                    .into_inner();
+                frozen
+                    .message()
+                    .await
+                    .map_err(Error::guest)?
+                    .ok_or_else(|| Error::NotRunning(record.id.to_string()))?;
+                Ok(Box::new(frozen))
+            }
+            stopped => Ok(Box::new(stopped?)),
+        }
+    }
+
+    pub(crate) async fn commit(
+        &self,
+        tenant: &Tenant,
+        request: CommitSandboxRequest,
+    ) -> Result<Image> {
+        let CommitSandboxRequest { sandbox, name, comment } = request;
+        name.parse::<ImageName>()?;
+        let record = self.running(tenant, &sandbox).await?;
+        let bases = [&record.spec.image].into_iter().chain(&record.spec.layer_images);
+        let base_digests =
+            bases.map(|name| Ok(record.image(name)?.digest.to_string())).collect::<Result<_>>()?;
+
+        let mut tar = Agent::new(self.connect(&record))
+            .export_upper(())
+            .await
+            .map_err(Error::guest)?
+            .into_inner();
+        let (parts, outgoing) = mpsc::channel(2);
+        let export = async move {
+            let mut part = Part::Header(Header { name, base_digests, comment });
+            // A builder that stops reading has an error of its own to tell.
+            while parts.send(part.clone()).await.is_ok() && !matches!(part, Part::End(_)) {
+                part = tar
+                    .message()
+                    .await
+                    .map_err(Error::guest)?
+                    .map_or(Part::End(true), |piece| Part::Data(piece.data));
+            }
+            Ok(())
+        };
+        let (mut builder, requests) = (
+            self.builder.clone(),
+            ReceiverStream::new(outgoing).map(|part| CommitImageRequest { part: Some(part) }),
+        );
+        let commit = async { builder.commit_image(requests).await.map_err(Error::builder) };
+        Ok(tokio::try_join!(export, commit)?.1.into_inner())
+    }
+}

@@ -1,0 +1,223 @@
+//! What every start does, be it a sandbox's first or not: check, fetch, and launch a supervisor.
+
+use std::{path::PathBuf, sync::Arc};
+
+use lamina_blobstore::Tenant;
+use lamina_cache::FetchMode;
+use lamina_proto::{
+    Reason,
+    inner::v1::BootRequest,
+    v1::{self, InitialFile, Sandbox, StopCause, sandbox::State, stop_cause::Kind, upper},
+};
+
+use super::{
+    disk,
+    layout::{Layout, WantedShare},
+    spec,
+};
+use crate::{
+    Config, Machine,
+    error::{Error, Result},
+    host::Core,
+    image::{Observer, fetch_reporter},
+    process::CommandDefaults,
+    state::{Claim, DISK, Record},
+    supervisor::{Launch, Tether},
+    task::{blocking, uncancelled},
+    vm::{Hardware, Share, Vmm},
+};
+
+/// As long as a container's name in Docker.
+const DEFAULT_HOSTNAME_CHARS: usize = 12;
+
+/// A start that has all that it needs, and has changed nothing yet.
+pub(super) struct Prepared {
+    launch: Launch,
+    boot: BootRequest,
+    pub machine: Machine,
+}
+
+impl Core {
+    pub(crate) async fn start(self: Arc<Self>, tenant: &Tenant, sandbox: &str) -> Result<Sandbox> {
+        let found = self.sandboxes.find(tenant, sandbox).await?;
+        let (claim, mut record) = self.sandboxes.claim(&found.id).await?;
+        let prepared = self.prepare(&mut record, Vec::new(), &|_| {}).await?;
+        record.status.set_state(State::Starting);
+        record.status.stop_cause = None;
+        uncancelled(async move {
+            claim.save(&record).await?;
+            Ok(self.launch(claim, record, prepared).await?.0)
+        })
+        .await
+    }
+
+    /// Also notes in `record` how the sandbox will run.
+    pub(super) async fn prepare(
+        &self,
+        record: &mut Record,
+        files: Vec<InitialFile>,
+        observe: Observer<'_>,
+    ) -> Result<Prepared> {
+        let (spec, root) = (&record.spec, record.image(&record.spec.image)?);
+        spec::admit(spec, &self.config)?;
+        let Layout { blobs, lowers, upper, mounts, shares } = Layout::of(record)?;
+        let commands = CommandDefaults::new(&root.config, spec)?;
+
+        let (config, kernel, wanted) = (self.config.clone(), self.kernel.clone(), spec.vmm());
+        let (machine, vmm, shares) = blocking(move || {
+            if !kernel.is_file() {
+                return Err(Error::Unsupported(format!(
+                    "there is no guest kernel at {}; run `lamina setup`",
+                    kernel.display()
+                )));
+            }
+            let machine = Machine::probe();
+            let vmm = choose_vmm(&machine, &config, wanted)?;
+            let shares = shares
+                .into_iter()
+                .map(|share| check_share(share, &machine, &config))
+                .collect::<Result<_>>()?;
+            Ok((machine, vmm, shares))
+        })
+        .await?;
+
+        let mode = match spec.fetch() {
+            v1::FetchMode::Unspecified => FetchMode::Auto,
+            v1::FetchMode::Eager => FetchMode::Eager,
+            v1::FetchMode::Lazy => FetchMode::Lazy,
+        };
+        let report = fetch_reporter(&record.pinned_images()?, observe);
+        let plan = self.cache.prepare(&record.tenant, root.digest, &blobs, mode, &report).await?;
+
+        record.status.image_digest = root.digest.to_string();
+        record.status.emulated = vmm.emulates();
+        record.status.lazy = plan.is_lazy();
+        let hostname = match spec.hostname.as_str() {
+            "" => &record.id.as_str()[..DEFAULT_HOSTNAME_CHARS],
+            chosen => chosen,
+        };
+        let boot = BootRequest {
+            lowers,
+            upper: Some(upper),
+            mounts,
+            files,
+            hostname: hostname.into(),
+            user: commands.user.clone(),
+            working_dir: commands.working_dir.clone(),
+            ..BootRequest::default()
+        };
+        let hardware = Hardware {
+            vmm,
+            kernel: self.kernel.clone(),
+            vcpus: spec.vcpus,
+            memory_bytes: spec.memory_bytes,
+            blob_sizes: blobs.iter().map(|blob| blob.size).collect(),
+            disk: matches!(spec::upper(spec), Some(upper::Kind::Disk(_))).then(|| DISK.into()),
+            shares,
+        };
+        let (sandboxes, id, config) =
+            (self.sandboxes.root().into(), record.id.clone(), self.config.clone());
+        Ok(Prepared {
+            launch: Launch { sandboxes, id, config, hardware, blobs: plan, commands },
+            boot,
+            machine,
+        })
+    }
+
+    /// Boots a sandbox that is on record as starting. If that fails, the record says so.
+    pub(super) async fn launch(
+        self: &Arc<Self>,
+        claim: Claim,
+        mut record: Record,
+        prepared: Prepared,
+    ) -> Result<(Sandbox, Tether)> {
+        let Prepared { launch, boot, .. } = prepared;
+        let (core, held) = (self.clone(), record.clone());
+        let hold = tokio::spawn(async move { core.hold_images(&held).await });
+        let booted = async {
+            if launch.hardware.disk.is_some() {
+                let disk = claim.folder().join(DISK);
+                blocking(move || disk::keep_raw(&disk)).await?;
+            }
+            let mut tether = launch.spawn(&boot, &claim).await?;
+            match tether.report().await {
+                Some(sandbox) => Ok((sandbox, tether)),
+                None => Err(Error::Boot(format!(
+                    "its supervisor ended early: {}",
+                    claim.supervisor_log().await
+                ))),
+            }
+        };
+        let error = match booted.await {
+            Ok((sandbox, tether)) => match sandbox.stop_cause {
+                None => return Ok((sandbox, tether)),
+                Some(cause) => failure(cause),
+            },
+            Err(error) => {
+                let (message, reason) =
+                    (lamina_proto::describe(&error), error.reason().token().into());
+                record.stop(StopCause {
+                    kind: Kind::BootFailed.into(),
+                    message,
+                    reason,
+                    ..StopCause::default()
+                });
+                claim.save(&record).await?;
+                error
+            }
+        };
+        if record.status.start_time.is_none() && hold.await.is_ok() {
+            self.release_images(&record).await;
+        }
+        Err(error)
+    }
+}
+
+fn failure(StopCause { message, console_tail, reason, .. }: StopCause) -> Error {
+    let console = if console_tail.is_empty() {
+        console_tail
+    } else {
+        format!("\nthe console ends with:\n{console_tail}")
+    };
+    Error::Reported(Reason::from_token(&reason).unwrap_or(Reason::BootFailed), message + &console)
+}
+
+fn choose_vmm(machine: &Machine, config: &Config, wanted: v1::Vmm) -> Result<Vmm> {
+    let vmm = machine.vmm(wanted)?;
+    match &machine.kvm {
+        Err(why) if !config.allow_emulation => Err(Error::Unsupported(format!(
+            "{why}, and this host does not allow emulation (`allow_emulation`)"
+        ))),
+        _ => Ok(vmm),
+    }
+}
+
+/// Follows the folder's links, and says nothing of what lies outside the shared roots.
+fn check_share(wanted: WantedShare, machine: &Machine, config: &Config) -> Result<Share> {
+    let WantedShare { tag, folder: named, read_only, is_upper } = wanted;
+    if !named.is_absolute() {
+        return Err(Error::Invalid(format!("the host folder {named:?} must be an absolute path")));
+    }
+    let roots: Vec<PathBuf> =
+        config.shared_roots.iter().filter_map(|root| root.canonicalize().ok()).collect();
+    let nearest = named.ancestors().find_map(|folder| folder.canonicalize().ok());
+    if !nearest.is_some_and(|nearest| roots.iter().any(|root| nearest.starts_with(root))) {
+        return Err(Error::NotAllowed(format!("sharing {named:?} (`shared_roots`)")));
+    }
+    let folder = named
+        .canonicalize()
+        .map_err(|error| Error::Invalid(format!("cannot share {named:?}: {error}")))?;
+    if !folder.is_dir() || !roots.iter().any(|root| folder.starts_with(root)) {
+        return Err(Error::Invalid(format!("cannot share {named:?}: it is not a folder")));
+    }
+    let missing = || {
+        Error::Unsupported("sharing a folder needs the Rust virtiofsd, which is not on PATH".into())
+    };
+    Ok(Share {
+        virtiofsd: machine.virtiofsd.clone().ok_or_else(missing)?,
+        tag,
+        folder,
+        read_only,
+        exclusive: is_upper,
+    })
+}

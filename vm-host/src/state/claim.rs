@@ -1,0 +1,177 @@
+//! The sole right to change one sandbox.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::MetadataExt,
+    path::PathBuf,
+    sync::Arc,
+};
+
+use lamina_proto::v1::sandbox::State;
+
+use super::{
+    EMPTY_FOLDER, LOCK, POLL, PROCESSES, RECORD, Record, SUPERVISOR_LOG, SandboxId, Sandboxes,
+    taken,
+};
+use crate::{
+    error::{Context, Error, Result},
+    task::blocking,
+};
+
+/// Lasts while its lock is open in any process, so a host can hand it to a supervisor with no gap.
+#[derive(Clone)]
+pub(crate) struct Claim {
+    sandboxes: Sandboxes,
+    id: SandboxId,
+    lock: Arc<File>,
+}
+
+impl Sandboxes {
+    /// Adds a sandbox, unless its ID is taken.
+    pub async fn register(&self, record: &Record) -> Result<Option<Claim>> {
+        let (this, record) = (self.clone(), record.clone());
+        blocking(move || {
+            let _registry = this.lock_registry()?;
+            if this.read_now(&record.id)?.is_some() {
+                return Ok(None);
+            }
+            if !record.spec.name.is_empty()
+                && this.named(&record.tenant, &record.spec.name)?.is_some()
+            {
+                return Err(Error::NameInUse(record.spec.name));
+            }
+            let Some(claim) = this.try_claim(&record.id, true)? else { return Ok(None) };
+            let created = claim.create(&record);
+            if created.is_err() {
+                claim.remove_now()?;
+            }
+            created.map(|()| Some(claim))
+        })
+        .await
+    }
+
+    /// Claims a stopped sandbox, waiting for whoever else is busy with it.
+    pub async fn claim(&self, id: &SandboxId) -> Result<(Claim, Record)> {
+        let gone = || Error::SandboxNotFound(id.to_string());
+        loop {
+            let (this, wanted) = (self.clone(), id.clone());
+            let claimed = blocking(move || match this.try_claim(&wanted, false)? {
+                Some(claim) => Ok(Some((claim.settle()?, claim))),
+                None => Ok(None),
+            });
+            if let Some((record, claim)) = claimed.await? {
+                return Ok((claim, record.ok_or_else(gone)?));
+            }
+            match self.read(id).await?.ok_or_else(gone)?.state() {
+                State::Stopped | State::Stopping => tokio::time::sleep(POLL).await,
+                _ => return Err(Error::Running(id.to_string())),
+            }
+        }
+    }
+
+    /// Removes what is left of sandboxes that were tethered, or half made, when their owner died.
+    pub fn sweep(&self) -> Result<()> {
+        let _registry = self.lock_registry()?;
+        for id in self.ids()? {
+            let swept = self.read_now(&id).and_then(|record| match record {
+                Some(_) => Ok(None),
+                None => self.try_claim(&id, false)?.map(|claim| claim.settle()).transpose(),
+            });
+            if let Err(error) = swept {
+                tracing::warn!(%error, %id, "cannot clean up");
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes checking a name and taking it one step.
+    fn lock_registry(&self) -> Result<File> {
+        File::open(&self.root).and_then(|root| root.lock().map(|()| root)).at("lock", &self.root)
+    }
+
+    fn try_claim(&self, id: &SandboxId, create: bool) -> Result<Option<Claim>> {
+        let path = self.path(id, LOCK);
+        // Opened for writing, so that inotify reports its holder's death.
+        let lock = File::options().write(true).create(create).truncate(false).open(&path);
+        let Some(lock) = lock.optional().at("open", &path)? else { return Ok(None) };
+        // The last holder may have removed the file since it was opened.
+        let held = taken(lock.try_lock()).at("lock", &path)?
+            && lock.metadata().at("inspect", &path)?.nlink() > 0;
+        Ok(held.then(|| Claim::new(self.clone(), id.clone(), lock)))
+    }
+}
+
+impl Claim {
+    /// Takes over a lock that is held already.
+    pub fn new(sandboxes: Sandboxes, id: SandboxId, lock: File) -> Self {
+        Self { sandboxes, id, lock: Arc::new(lock) }
+    }
+
+    pub fn share_lock(&self) -> Result<File> {
+        self.lock.try_clone().doing(|| "share a sandbox's lock")
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.sandboxes.folder(&self.id)
+    }
+
+    /// What the sandbox's last supervisor said before it ended.
+    pub async fn supervisor_log(&self) -> String {
+        let log =
+            tokio::fs::read_to_string(self.folder().join(SUPERVISOR_LOG)).await.unwrap_or_default();
+        log.lines().next_back().unwrap_or("it was killed").into()
+    }
+
+    /// Stores `record`, or removes the sandbox if that is what its stop means.
+    pub async fn save(&self, record: &Record) -> Result<()> {
+        let (this, record) = (self.clone(), record.clone());
+        blocking(move || {
+            if record.is_finished() { this.remove_now() } else { record.write(&this.record_path()) }
+        })
+        .await
+    }
+
+    pub async fn remove(self) -> Result<()> {
+        blocking(move || self.remove_now()).await
+    }
+
+    /// Brings the disk up to date with the fact that the sandbox has no supervisor.
+    fn settle(&self) -> Result<Option<Record>> {
+        let Some(stored) = Record::read(&self.record_path())? else {
+            return self.remove_now().map(|()| None);
+        };
+        let was_stopped = stored.state() == State::Stopped;
+        match stored.without_supervisor() {
+            Some(record) if was_stopped => Ok(Some(record)),
+            Some(record) => record.write(&self.record_path()).map(|()| Some(record)),
+            None => self.remove_now().map(|()| None),
+        }
+    }
+
+    fn create(&self, record: &Record) -> Result<()> {
+        let folder = self.folder();
+        fs::remove_dir_all(&folder).optional().at("remove", &folder)?;
+        for name in [PROCESSES, EMPTY_FOLDER] {
+            fs::create_dir_all(folder.join(name)).at("create", &folder)?;
+        }
+        record.write(&self.record_path())
+    }
+
+    /// The record goes first and the lock last, so a sweep finds whatever a crash leaves between.
+    fn remove_now(&self) -> Result<()> {
+        let (record, folder) = (self.record_path(), self.folder());
+        fs::remove_file(&record).optional().at("remove", &record)?;
+        fs::remove_dir_all(&folder).optional().at("remove", &folder)?;
+        for path in [super::stored::draft_path(&record), self.sandboxes.path(&self.id, LOCK)] {
+            fs::remove_file(&path).optional().at("remove", &path)?;
+        }
+        Ok(())
+    }
+
+    fn record_path(&self) -> PathBuf {
+        self.sandboxes.path(&self.id, RECORD)
+    }
+}

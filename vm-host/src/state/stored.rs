@@ -1,0 +1,53 @@
+//! A message in a file of its own: `lamina`, a little-endian 16-bit version, then the protobuf.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use prost::Message;
+
+use crate::error::{Context, Error, Result};
+
+const MAGIC: &[u8] = b"lamina";
+
+/// Raised by any change that an older reader must not ignore.
+const VERSION: u16 = 1;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Durability {
+    /// Survives a crash of the process.
+    Cached,
+    /// Survives a power cut.
+    Synced,
+}
+
+/// Replaces the file in one step. Each file has one writer at a time.
+pub(crate) fn write(path: &Path, message: &impl Message, durability: Durability) -> Result<()> {
+    let sync = |file: File| if durability == Durability::Synced { file.sync_all() } else { Ok(()) };
+    let replace = || -> io::Result<()> {
+        let draft = draft_path(path);
+        let mut file = File::create(&draft)?;
+        file.write_all(&[MAGIC, &VERSION.to_le_bytes(), &message.encode_to_vec()].concat())?;
+        sync(file)?;
+        fs::rename(draft, path)?;
+        path.parent().map_or(Ok(()), |folder| sync(File::open(folder)?))
+    };
+    replace().at("write", path)
+}
+
+pub(crate) fn read<M: Message + Default>(path: &Path) -> Result<Option<M>> {
+    let Some(bytes) = fs::read(path).optional().at("read", path)? else { return Ok(None) };
+    let damaged = |why: String| Error::Damaged(path.into(), why);
+    let header = bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk);
+    let (version, message) = header.ok_or_else(|| damaged("it has no header".into()))?;
+    match u16::from_le_bytes(*version) {
+        ..=VERSION => M::decode(message).map(Some).map_err(|error| damaged(error.to_string())),
+        newer => Err(Error::TooNew(path.into(), newer)),
+    }
+}
+
+pub(super) fn draft_path(path: &Path) -> PathBuf {
+    path.with_extension("draft")
+}

@@ -1,0 +1,123 @@
+//! From nothing to a guest that takes commands.
+
+use std::{
+    fs::File,
+    num::NonZeroU64,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use lamina_net::Link;
+use lamina_proto::{
+    Reason,
+    inner::v1::{BootRequest, boot_request::Interface},
+    v1::{Network, SandboxSpec, network::Mode},
+};
+use rustix::rand::{GetRandomFlags, getrandom};
+use tonic::transport::Channel;
+
+use super::{Agent, Launch, ports::Ports};
+use crate::{
+    error::{Context, Error, Result},
+    sandbox::spec,
+    task::blocking,
+    vm::{Console, Nic, Vm},
+};
+
+/// What a sandbox holds on its host while it runs. Dropping this frees it all.
+pub(super) struct Resources {
+    pub vm: Vm,
+    pub link: Option<Arc<Link>>,
+    pub ports: Ports,
+    _folders: Vec<File>,
+}
+
+impl Resources {
+    pub async fn acquire(
+        launch: &Launch,
+        spec: &SandboxSpec,
+        blobs: &[PathBuf],
+        folder: &Path,
+        console: &Console,
+    ) -> Result<Self> {
+        let exclusive = launch.hardware.shares.iter().filter(|share| share.exclusive);
+        let exclusive: Vec<_> = exclusive.map(|share| share.folder.clone()).collect();
+        let folders =
+            blocking(move || exclusive.iter().map(|folder| lock_folder(folder)).collect()).await?;
+        let ports = Ports::bind(&spec.ports).await?;
+
+        let network = spec.network.clone().unwrap_or_default();
+        let bandwidth = NonZeroU64::new(network.bandwidth_bytes_per_second);
+        let link = match spec::policy(&network)? {
+            Some(policy) => {
+                Some(Arc::new(Link::create(&launch.config.network, &policy, bandwidth).await?))
+            }
+            None => None,
+        };
+        let vm =
+            Vm::spawn(&launch.hardware, blobs, &nic(&network, link.as_deref()), folder, console)
+                .await?;
+        Ok(Self { vm, link, ports, _folders: folders })
+    }
+
+    /// Waits for the agent and has it build the root.
+    pub async fn boot(&mut self, spec: &SandboxSpec, request: BootRequest) -> Result<Channel> {
+        let channel = self.vm.connect().await?;
+        let mut entropy = vec![0; 64];
+        getrandom(&mut entropy[..], GetRandomFlags::empty()).doing(|| "draw a seed")?;
+        let request = BootRequest {
+            interface: interface(&nic(
+                &spec.network.clone().unwrap_or_default(),
+                self.link.as_deref(),
+            )),
+            now: Some(SystemTime::now().into()),
+            entropy: entropy.into(),
+            ..request
+        };
+        match Agent::new(channel.clone()).boot(request).await.map_err(Error::guest) {
+            Ok(_) => Ok(channel),
+            Err(Error::Reported(
+                Reason::GuestFailed | Reason::Internal | Reason::BootFailed,
+                why,
+            )) => Err(Error::Boot(why)),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Two guests with one upper would corrupt each other's view of it.
+fn lock_folder(path: &Path) -> Result<File> {
+    let folder = File::open(path).at("open", path)?;
+    match folder.try_lock() {
+        Err(std::fs::TryLockError::WouldBlock) => Err(Error::UpperUnsuitable(format!(
+            "{} is the upper of another running sandbox",
+            path.display()
+        ))),
+        locked => locked.at("lock", path).map(|()| folder),
+    }
+}
+
+fn nic<'a>(network: &Network, link: Option<&'a Link>) -> Nic<'a> {
+    link.map_or(if network.mode() == Mode::User { Nic::User } else { Nic::None }, Nic::Tap)
+}
+
+fn interface(nic: &Nic<'_>) -> Option<Interface> {
+    fn texts(items: impl IntoIterator<Item: ToString>) -> Vec<String> {
+        items.into_iter().map(|item| item.to_string()).collect()
+    }
+    match nic {
+        Nic::None => None,
+        Nic::Tap(link) => Some(Interface {
+            addresses: texts(link.addresses()),
+            gateways: texts(link.gateways()),
+            nameservers: texts(link.nameservers()),
+        }),
+        // The network that QEMU simulates.
+        Nic::User => Some(Interface {
+            addresses: texts(["10.0.2.15/24"]),
+            gateways: texts(["10.0.2.2"]),
+            nameservers: texts(["10.0.2.3"]),
+        }),
+    }
+}

@@ -1,0 +1,109 @@
+//! Host ports that lead into the guest, over the agent's channel.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use lamina_proto::{
+    MAX_DATA_BYTES,
+    v1::{
+        ForwardPortRequest, PublishedPort,
+        forward_port_request::{Part, Target},
+    },
+};
+use tokio::{
+    io::AsyncWriteExt,
+    net::{TcpListener, TcpStream},
+    sync::Semaphore,
+    task::JoinSet,
+};
+use tokio_util::io::ReaderStream;
+
+use super::{Agent, activity::Activity};
+use crate::{
+    error::{Context, Error, Result},
+    sandbox::spec,
+};
+
+/// Further clients of a port wait in its backlog.
+const MAX_CONNECTIONS: usize = 512;
+
+/// Out of descriptors, `accept` would fail again at once.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// Dropping this closes the ports.
+pub(super) struct Ports {
+    bound: Vec<(TcpListener, PublishedPort)>,
+    accepting: JoinSet<()>,
+}
+
+impl Ports {
+    pub async fn bind(ports: &[PublishedPort]) -> Result<Self> {
+        let mut bound = Vec::new();
+        for port in ports {
+            let address = spec::host_address(port)?;
+            let listener =
+                TcpListener::bind(address).await.map_err(|error| match error.kind() {
+                    std::io::ErrorKind::AddrInUse => {
+                        Error::Io(format!("listen on {address}"), error)
+                    }
+                    _ => Error::Unsupported(format!("cannot listen on {address}: {error}")),
+                })?;
+            let host_port =
+                listener.local_addr().doing(|| format!("listen on {address}"))?.port().into();
+            bound.push((listener, PublishedPort { host_port, ..port.clone() }));
+        }
+        Ok(Self { bound, accepting: JoinSet::new() })
+    }
+
+    /// Starts to take connections, and returns the ports as they are bound.
+    pub fn forward(&mut self, agent: &Agent, activity: &Activity) -> Vec<PublishedPort> {
+        let forward = |(listener, port): (TcpListener, PublishedPort)| {
+            self.accepting.spawn(accept(
+                listener,
+                port.guest_port,
+                agent.clone(),
+                activity.clone(),
+            ));
+            port
+        };
+        self.bound.drain(..).map(forward).collect()
+    }
+}
+
+async fn accept(listener: TcpListener, port: u32, agent: Agent, activity: Activity) {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(slot) = slots.clone().acquire_owned().await {
+        match listener.accept().await {
+            Ok((client, _)) => {
+                let (agent, held) = (agent.clone(), (slot, activity.begin()));
+                tokio::spawn(async move {
+                    if let Err(error) = carry(client, port, agent).await {
+                        tracing::debug!(?error, port, "a forwarded connection broke");
+                    }
+                    drop(held);
+                });
+            }
+            Err(error) => {
+                tracing::info!(%error, port, "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_RETRY).await;
+            }
+        }
+    }
+}
+
+async fn carry(client: TcpStream, port: u32, mut agent: Agent) -> Result<()> {
+    client.set_nodelay(true).doing(|| "set up a connection")?;
+    let (from_client, mut to_client) = client.into_split();
+    let data = tokio_stream::StreamExt::map_while(
+        ReaderStream::with_capacity(from_client, MAX_DATA_BYTES / 4),
+        Result::ok,
+    );
+    let parts = stream::iter([Part::Target(Target { port, ..Target::default() })])
+        .chain(data.map(Part::Data));
+    let requests = parts.map(|part| ForwardPortRequest { part: Some(part) });
+    let mut from_guest = agent.forward_port(requests).await.map_err(Error::guest)?.into_inner();
+    while let Some(response) = from_guest.message().await.map_err(Error::guest)? {
+        to_client.write_all(&response.data).await.doing(|| "write to a client")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,170 @@
+//! What a supervisor serves to its host.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use lamina_net::Link;
+use lamina_proto::{
+    Reason,
+    inner::v1::{
+        StopRequest,
+        supervisor_service_server::{SupervisorService, SupervisorServiceServer},
+    },
+    v1::{self, exec_request::Part},
+};
+use lamina_service::Services;
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinHandle,
+    time::timeout,
+};
+use tokio_stream::wrappers::UnixListenerStream;
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, transport::Channel};
+
+use super::{
+    Agent,
+    activity::Activity,
+    boot::Resources,
+    commands::Commands,
+    lifecycle::Order,
+    relay::{AgentRelay, FileRelay},
+};
+use crate::{
+    error::{Error, Result},
+    process::{Events, Reader, events},
+    sandbox::spec::duration,
+    state::{self, CONTROL_SOCKET},
+};
+
+/// How long readers have to take the last events, once the VM is gone.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub(super) struct Server {
+    task: JoinHandle<Result<(), tonic::transport::Error>>,
+    stopping: CancellationToken,
+}
+
+impl Server {
+    pub async fn start(
+        folder: &Path,
+        agent: Channel,
+        commands: &Arc<Commands>,
+        resources: &Resources,
+        activity: &Activity,
+        orders: mpsc::Sender<Order>,
+    ) -> Result<Self> {
+        let incoming = UnixListenerStream::new(state::listen(&folder.join(CONTROL_SOCKET)).await?);
+        let services = Services::default()
+            .with(AgentRelay::new(&agent, activity))
+            .with(FileRelay::new(&agent, activity));
+        let supervisor = Supervisor {
+            agent: Agent::new(agent),
+            commands: commands.clone(),
+            link: resources.link.clone(),
+            orders,
+        };
+        let stopping = CancellationToken::new();
+        let serve = services
+            .with(SupervisorServiceServer::new(supervisor))
+            .serve_bare(incoming, stopping.clone().cancelled_owned());
+        Ok(Self { task: tokio::spawn(serve), stopping })
+    }
+
+    pub async fn stop(self) {
+        self.stopping.cancel();
+        match timeout(LINGER, self.task).await {
+            Ok(Ok(Ok(()))) => {}
+            outcome => tracing::info!(?outcome, "calls were cut short"),
+        }
+    }
+}
+
+struct Supervisor {
+    agent: Agent,
+    commands: Arc<Commands>,
+    link: Option<Arc<Link>>,
+    orders: mpsc::Sender<Order>,
+}
+
+type Reply<T> = tonic::Result<Response<T>>;
+
+#[tonic::async_trait]
+impl SupervisorService for Supervisor {
+    type ExecStream = Events;
+    type ReadLogsStream = Events;
+
+    async fn exec(&self, request: Request<v1::ExecRequest>) -> Reply<Events> {
+        let events = match request.into_inner().part {
+            Some(Part::Start(start)) => {
+                self.commands
+                    .clone()
+                    .start(start.command, |log| events(log, 0, Reader::Attached))
+                    .await
+            }
+            Some(Part::Attach(attach)) => events(
+                self.commands.table.get(attach.process_id).await?,
+                attach.offset,
+                Reader::Attached,
+            ),
+            _ => Err(Error::Invalid("the call must begin with start or attach".into())),
+        };
+        Ok(Response::new(events?))
+    }
+
+    async fn start_process(&self, request: Request<v1::StartProcessRequest>) -> Reply<v1::Process> {
+        Ok(Response::new(
+            self.commands
+                .clone()
+                .start(request.into_inner().command, |log| Ok(log.process()))
+                .await?,
+        ))
+    }
+
+    async fn get_process(&self, request: Request<v1::GetProcessRequest>) -> Reply<v1::Process> {
+        Ok(Response::new(self.commands.table.get(request.get_ref().process_id).await?.process()))
+    }
+
+    async fn list_processes(
+        &self,
+        request: Request<v1::ListProcessesRequest>,
+    ) -> Reply<v1::ListProcessesResponse> {
+        Ok(Response::new(self.commands.table.list(request.get_ref()).await?))
+    }
+
+    async fn read_logs(&self, request: Request<v1::ReadLogsRequest>) -> Reply<Events> {
+        Ok(Response::new(self.commands.table.read_logs(request.get_ref()).await?))
+    }
+
+    async fn get_usage(&self, _: Request<()>) -> Reply<v1::SandboxUsage> {
+        let guest = self.agent.clone().get_usage(()).await.map_err(Error::guest)?.into_inner();
+        let network = match &self.link {
+            Some(link) => {
+                let usage = link.usage().await.map_err(Error::from)?;
+                Some(v1::NetworkUsage {
+                    sent_bytes: usage.sent_bytes,
+                    received_bytes: usage.received_bytes,
+                    refused_connections: usage.refused_connections,
+                    refused_lookups: usage.refused_lookups,
+                })
+            }
+            None => None,
+        };
+        Ok(Response::new(v1::SandboxUsage { network, ..guest }))
+    }
+
+    async fn extend(&self, request: Request<v1::ExtendSandboxRequest>) -> Reply<v1::Sandbox> {
+        let stopping = || Reason::SandboxNotRunning.status("the sandbox is stopping");
+        let (reply, answer) = oneshot::channel();
+        self.orders
+            .send(Order::Extend(request.into_inner(), reply))
+            .await
+            .map_err(|_| stopping())?;
+        Ok(Response::new(answer.await.map_err(|_| stopping())??))
+    }
+
+    async fn stop(&self, request: Request<StopRequest>) -> Reply<()> {
+        // A closed inbox means that the sandbox is nearly down already.
+        drop(self.orders.send(Order::Stop { grace: duration(request.into_inner().grace) }).await);
+        Ok(Response::new(()))
+    }
+}

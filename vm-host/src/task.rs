@@ -1,0 +1,17 @@
+//! Work that leaves the calling task.
+
+use crate::error::{Context, Result};
+
+/// Runs `work` off the async workers.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.doing(|| "finish a task")?
+}
+
+/// Runs `work` to its end even if the caller gives up, so that it leaves nothing half made.
+pub(crate) async fn uncancelled<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    tokio::spawn(work).await.doing(|| "finish a task")?
+}

@@ -1,0 +1,107 @@
+//! A process that never outlives its supervisor.
+
+#![allow(unsafe_code)]
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    os::{
+        fd::{AsRawFd, BorrowedFd},
+        unix::process::CommandExt,
+    },
+    path::Path,
+    process::{Command, ExitStatus, Stdio},
+};
+
+use rustix::{
+    fs::{MemfdFlags, memfd_create},
+    io::{Errno, FdFlags, fcntl_setfd},
+    process::{self, Pid, Signal},
+};
+
+use super::Console;
+use crate::error::{Context, Result};
+
+/// Dropping this kills the process and all that it forked.
+pub(super) struct Child {
+    process: tokio::process::Child,
+    pid: u32,
+}
+
+impl Child {
+    /// Must run on the supervisor's main thread, since the child dies with the thread that made it.
+    pub fn spawn(
+        mut command: Command,
+        folder: &Path,
+        console: &Console,
+        inherited: &[BorrowedFd<'_>],
+    ) -> Result<Self> {
+        let inherited: Vec<_> = inherited.iter().map(AsRawFd::as_raw_fd).collect();
+        let parent = process::getpid();
+        let prepare = move || {
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            if process::getppid() != Some(parent) {
+                return Err(Errno::SRCH.into());
+            }
+            for &fd in &inherited {
+                // SAFETY: the caller's borrow keeps each descriptor open until after the fork.
+                fcntl_setfd(unsafe { BorrowedFd::borrow_raw(fd) }, FdFlags::empty())?;
+            }
+            Ok(())
+        };
+        // SAFETY: the closure only makes system calls, which is safe between fork and exec.
+        unsafe { command.pre_exec(prepare) };
+        command.current_dir(folder).process_group(0);
+        command.stdin(Stdio::null()).stdout(console.writer()?).stderr(console.writer()?);
+
+        let action = format!("run {}", command.get_program().display());
+        let process = tokio::process::Command::from(command).spawn().doing(|| action)?;
+        Ok(Self { pid: process.id().unwrap_or_default(), process })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub async fn wait(&mut self) -> Result<ExitStatus> {
+        self.process.wait().await.doing(|| format!("wait for process {}", self.pid))
+    }
+
+    pub async fn kill(mut self) {
+        self.kill_group();
+        if let Err(error) = self.wait().await {
+            tracing::warn!(?error);
+        }
+    }
+
+    /// Does nothing once the process is reaped, when its number may be another's.
+    fn kill_group(&self) {
+        let group = self.process.id().and_then(|pid| Pid::from_raw(pid.cast_signed()));
+        if let Some(Err(error)) =
+            group.map(|group| process::kill_process_group(group, Signal::KILL))
+        {
+            tracing::warn!(%error, self.pid, "cannot kill a process group");
+        }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.kill_group();
+    }
+}
+
+/// A file that exists only in memory, for a child to inherit.
+pub(super) fn memory_file(name: &str, parts: &[&[u8]]) -> Result<File> {
+    let create = || -> io::Result<File> {
+        let mut file = File::from(memfd_create(name, MemfdFlags::CLOEXEC)?);
+        parts.iter().try_for_each(|part| file.write_all(part))?;
+        Ok(file)
+    };
+    create().doing(|| format!("make the {name} file"))
+}
+
+/// The path at which a child that inherits `file` can open it.
+pub(super) fn inherited_path(file: &File) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}

@@ -1,0 +1,76 @@
+//! QEMU's command line.
+
+use std::{os::fd::AsRawFd, path::Path, process::Command};
+
+use lamina_proto::channel::PORT_NAME;
+
+use super::{AGENT_SOCKET, Devices, KERNEL_ARGUMENTS, Nic};
+
+/// Emulating five-level paging and fast string copies makes a guest slower, not faster.
+const EMULATED_CPU: &str = "max,la57=off,erms=off";
+
+const SECCOMP: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
+
+pub(super) fn command(program: &Path, kvm: bool, devices: &Devices<'_>) -> Command {
+    let Devices { hardware, memory_mib, pmem, pmem_bytes, .. } = devices;
+    let mut command = Command::new(program);
+    command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-kernel"]).arg(&hardware.kernel);
+    let mut add = |option: &str, value: &str| {
+        command.args([option, value]);
+    };
+
+    add("-machine", "q35,smm=off,sata=off,smbus=off,vmport=off,i8042=off,memory-backend=ram");
+    add("-bios", "qboot.rom");
+    add("-accel", if kvm { "kvm" } else { "tcg" });
+    add("-cpu", if kvm { "host" } else { EMULATED_CPU });
+    add("-smp", &hardware.vcpus.to_string());
+    add("-display", "none");
+    add("-sandbox", SECCOMP);
+    add("-initrd", &devices.initramfs);
+    add("-append", &format!("{KERNEL_ARGUMENTS} LAMINA_CHANNEL=port"));
+
+    add("-m", &format!("{memory_mib}M,maxmem={}M", memory_mib + (pmem_bytes >> 20)));
+    // A vhost-user server reads the guest's memory directly.
+    let ram = if hardware.shares.is_empty() { "ram" } else { "memfd,share=on" };
+    add("-object", &format!("memory-backend-{ram},id=ram,size={memory_mib}M"));
+    add("-device", "virtio-balloon-pci,free-page-reporting=on");
+
+    add(
+        "-object",
+        &format!(
+            "memory-backend-file,id=pack,mem-path={pmem},size={pmem_bytes},share=on,readonly=on"
+        ),
+    );
+    add("-device", "virtio-pmem-pci,memdev=pack");
+
+    add("-chardev", "stdio,id=console,signal=off");
+    add("-serial", "chardev:console");
+    add("-chardev", &format!("socket,id=agent,path={AGENT_SOCKET}"));
+    add("-device", "virtio-serial-pci,max_ports=2");
+    add("-device", &format!("virtserialport,chardev=agent,name={PORT_NAME}"));
+
+    if let Some(disk) = &hardware.disk {
+        // By default a full host disk would pause the VM for ever.
+        add(
+            "-drive",
+            &format!("id=upper,file={disk},format=raw,if=none,discard=unmap,werror=report"),
+        );
+        add("-device", "virtio-blk-pci,drive=upper");
+    }
+    for share in &hardware.shares {
+        add("-chardev", &format!("socket,id={},path={}", share.tag, share.socket()));
+        add("-device", &format!("vhost-user-fs-pci,chardev={0},tag={0}", share.tag));
+    }
+    match devices.nic {
+        Nic::None => {}
+        Nic::Tap(link) => {
+            add("-netdev", &format!("tap,id=net,fd={}", link.tap().as_raw_fd()));
+            add("-device", &format!("virtio-net-pci,netdev=net,romfile=,mac={}", link.mac()));
+        }
+        Nic::User => {
+            add("-netdev", "user,id=net");
+            add("-device", "virtio-net-pci,netdev=net,romfile=");
+        }
+    }
+    command
+}
