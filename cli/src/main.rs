@@ -1,3 +1,41 @@
-//! The `lamina` command.
+//! `lamina`: a client of the lamina.v1 API, which brings its own services when there is no server.
 
-fn main() {}
+mod args;
+mod client;
+mod commands;
+mod failure;
+mod home;
+mod local;
+mod output;
+mod session;
+mod tree;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::commands::Cli;
+
+fn main() -> ExitCode {
+    lamina_host::run_if_helper();
+    let status = match Cli::try_parse() {
+        Ok(cli) => cli
+            .run()
+            .unwrap_or_else(|error| failure::report(&error, own_failure_status(failure::FAILED))),
+        Err(usage) => {
+            // With its output gone there is nowhere left to complain.
+            let _ = usage.print();
+            if usage.use_stderr() { own_failure_status(failure::USAGE) } else { 0 }
+        }
+    };
+    status.into()
+}
+
+/// Where a status is a guest command's, ours must not be taken for one of its usual ones.
+fn own_failure_status(usual: u8) -> u8 {
+    let matches = Cli::command().ignore_errors(true).try_get_matches().unwrap_or_default();
+    match matches.subcommand().map(|(name, rest)| (name, rest.subcommand_name())) {
+        Some(("run", _) | ("sandbox", Some("exec" | "attach"))) => failure::NOT_RUN,
+        _ => usual,
+    }
+}

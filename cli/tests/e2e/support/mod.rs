@@ -1,5 +1,6 @@
 //! What the end-to-end tests stand on. Every process that it starts ends with its owner.
 
+mod files;
 mod home;
 mod image;
 mod layer;
@@ -16,6 +17,7 @@ use std::{
 };
 
 pub use self::{
+    files::files_under,
     home::{Home, Sandbox, Vmm},
     image::{Image, Layout},
     layer::{Layer, noise},

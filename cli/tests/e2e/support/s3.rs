@@ -43,6 +43,8 @@ impl S3 {
                 flags.iter().flatten().zip(ports).map(|(flag, port)| format!("{flag}={port}")),
             )
         })
+        // By default it stalls all writes while it adds six more volumes.
+        .env("WEED_MASTER_VOLUME_GROWTH_COPY_1", "1")
         // With keys of its own it would refuse the unsigned requests below.
         .with(|command| command.env_remove("AWS_ACCESS_KEY_ID").env_remove("AWS_SECRET_ACCESS_KEY"))
         .with(|command| command.current_dir(&folder));

@@ -1,0 +1,114 @@
+//! Finds the service that commands talk to.
+
+use std::env;
+
+use anyhow::{Context, Result};
+use lamina_blobstore::ImageName;
+use lamina_proto::v1::{
+    GetSandboxRequest, RegistryCredentials, Sandbox, file_service_client::FileServiceClient,
+    image_service_client::ImageServiceClient, process_service_client::ProcessServiceClient,
+    sandbox_service_client::SandboxServiceClient,
+};
+use lamina_service::Address;
+use tonic::{Status, transport::Channel};
+
+use crate::{failure, home::Home, output::notice};
+
+/// A page of images with many layers each is larger than gRPC's usual 4 MiB.
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
+
+pub struct Client {
+    channel: Channel,
+    /// None when the services are embedded.
+    server: Option<Address>,
+}
+
+/// `LAMINA_SERVER`, or else the home's socket if something listens there.
+pub async fn find_server() -> Result<Option<Address>> {
+    if let Some(server) = env::var_os("LAMINA_SERVER").filter(|server| !server.is_empty()) {
+        return server.to_string_lossy().parse().map(Some).context("in LAMINA_SERVER");
+    }
+    let socket = Home::locate()?.socket();
+    Ok(lamina_service::unix::connect(&socket).await.is_ok().then_some(Address::Unix(socket)))
+}
+
+impl Client {
+    /// Connects, and runs `work`.
+    pub async fn with<T>(work: impl AsyncFnOnce(&Self) -> Result<T>) -> Result<T> {
+        let server = find_server().await?;
+        let channel = match &server {
+            Some(address) => lamina_service::connect(address),
+            None => lamina_service::serve_in_memory(Home::locate()?.services().await?),
+        };
+        let client = Self { channel, server };
+        work(&client).await.map_err(|error| match client.server {
+            // Only the transport makes statuses with no reason.
+            Some(server) if error.is::<Status>() && failure::reason(&error).is_none() => {
+                error.context(format!("cannot talk to the server at {server}"))
+            }
+            _ => error,
+        })
+    }
+
+    pub fn images(&self) -> ImageServiceClient<Channel> {
+        ImageServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_RESPONSE_BYTES)
+    }
+
+    pub fn sandboxes(&self) -> SandboxServiceClient<Channel> {
+        SandboxServiceClient::new(self.channel.clone())
+            .max_decoding_message_size(MAX_RESPONSE_BYTES)
+    }
+
+    pub fn processes(&self) -> ProcessServiceClient<Channel> {
+        ProcessServiceClient::new(self.channel.clone())
+            .max_decoding_message_size(MAX_RESPONSE_BYTES)
+    }
+
+    pub fn files(&self) -> FileServiceClient<Channel> {
+        FileServiceClient::new(self.channel.clone())
+    }
+
+    pub async fn sandbox(&self, sandbox: &str) -> Result<Sandbox> {
+        Ok(self
+            .sandboxes()
+            .get_sandbox(GetSandboxRequest { sandbox: sandbox.to_owned() })
+            .await?
+            .into_inner())
+    }
+
+    /// Fails before any image is pulled if the embedded host has no kernel to boot.
+    pub fn check_kernel(&self) -> Result<()> {
+        if self.server.is_none() {
+            lamina_kernel::find()?;
+        }
+        Ok(())
+    }
+
+    /// What `docker login` left for the image's registry, if a server needs to be told.
+    ///
+    /// The embedded builder looks for itself, only when it must and again when they expire.
+    pub async fn credentials_for(&self, image: &str) -> Option<RegistryCredentials> {
+        let name: ImageName = self.server.as_ref().and_then(|_| image.parse().ok())?;
+        let (registry, _) = name.repository()?;
+        lamina_builder::docker_credentials(registry).await.unwrap_or_else(|error| {
+            notice(&format!(
+                "warning: going on without credentials: {}",
+                lamina_proto::describe(&error)
+            ));
+            None
+        })
+    }
+}
+
+/// Gathers every page of a list. `page` turns a token into the items and the next token.
+pub async fn all_pages<T>(
+    mut page: impl AsyncFnMut(String) -> Result<(Vec<T>, String)>,
+) -> Result<Vec<T>> {
+    let (mut items, mut token) = page(String::new()).await?;
+    while !token.is_empty() {
+        let (more, next) = page(token).await?;
+        items.extend(more);
+        token = next;
+    }
+    Ok(items)
+}

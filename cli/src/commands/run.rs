@@ -1,0 +1,126 @@
+//! `lamina run`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures::FutureExt;
+use lamina_proto::{
+    Reason,
+    v1::{
+        Command, DeleteSandboxRequest, Sandbox, StartProcessRequest, TetheredSandboxEvent,
+        sandbox::State, tethered_sandbox_event::Event,
+    },
+};
+use tokio::time::timeout;
+use tonic::Streaming;
+
+use super::sandbox::{announce, create};
+use crate::{
+    args::{CommandArgs, SpecArgs},
+    client::Client,
+    output::{self, Progress, notice},
+    session::{self, Signals},
+};
+
+/// How long the cause of a stop may trail the command's exit.
+const STOP_CAUSE_DEADLINE: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+#[command(override_usage = "lamina run [OPTIONS] <IMAGE> [-- <COMMAND>...]")]
+pub struct Args {
+    #[command(flatten)]
+    spec: SpecArgs,
+    #[command(flatten)]
+    connection: CommandArgs,
+    /// Run this in place of the image's Entrypoint and Cmd
+    #[arg(long, value_name = "PROGRAM", help_heading = "Commands")]
+    entrypoint: Option<String>,
+    /// Accepted for Docker's sake: the sandbox is deleted anyway
+    #[arg(long, hide = true, conflicts_with = "detach")]
+    rm: bool,
+    /// What to run [default: the image's Cmd]
+    #[arg(trailing_var_arg = true, help_heading = None)]
+    command: Vec<String>,
+}
+
+impl Args {
+    pub async fn run(self, client: &Client) -> Result<u8> {
+        let use_entrypoint = self.entrypoint.is_none();
+        let args = self
+            .entrypoint
+            .into_iter()
+            .filter(|program| !program.is_empty())
+            .chain(self.command)
+            .collect();
+        let command = Command { use_entrypoint, ..self.connection.command(args) };
+        if self.connection.detach {
+            detached(client, self.spec, command).await.map(|()| 0)
+        } else {
+            attached(client, self.spec, command).await
+        }
+    }
+}
+
+async fn detached(client: &Client, spec: SpecArgs, command: Command) -> Result<()> {
+    let sandbox = create(client, spec, String::new()).await?;
+    let request = StartProcessRequest { sandbox: sandbox.id.clone(), command: Some(command) };
+    if let Err(status) = client.processes().start_process(request).await {
+        delete(client, &sandbox).await;
+        return Err(status.into());
+    }
+    Ok(output::line(&sandbox.id)?)
+}
+
+async fn attached(client: &Client, spec: SpecArgs, command: Command) -> Result<u8> {
+    let mut signals = Signals::catch()?;
+    let (sandbox, mut tether) = signals.interrupt(boot(client, spec)).await?;
+    announce(&sandbox);
+    let exit = session::exec(client, &sandbox.id, command, &mut signals).await;
+    let stopped = match &exit {
+        Ok(exit) if exit.sandbox_stopped => {
+            timeout(STOP_CAUSE_DEADLINE, tether.next(&Progress::default())).await.ok()
+        }
+        _ => None,
+    };
+    // Dropping the tether would do, but the name should be free and the VM gone by the time we exit.
+    signals.interrupt(delete(client, &sandbox).map(Ok)).await?;
+    Ok(session::conclude(exit?, stopped.and_then(|sandbox| sandbox.ok()?.stop_cause)))
+}
+
+async fn boot(client: &Client, spec: SpecArgs) -> Result<(Sandbox, Tether)> {
+    client.check_kernel()?;
+    let progress = Progress::default();
+    let request = spec.prepare(client, &progress).await?;
+    let mut tether =
+        Tether(client.sandboxes().create_tethered_sandbox(request).await?.into_inner());
+    let sandbox = tether.next(&progress).await?;
+    if sandbox.state() != State::Running {
+        let cause = sandbox.stop_cause.unwrap_or_default();
+        bail!("the sandbox stopped at once: {}\n{}", cause.message, cause.console_tail);
+    }
+    Ok((sandbox, tether))
+}
+
+async fn delete(client: &Client, sandbox: &Sandbox) {
+    let request = DeleteSandboxRequest { sandbox: sandbox.id.clone(), force: true };
+    if let Err(status) = client.sandboxes().delete_sandbox(request).await
+        && Reason::of(&status) != Some(Reason::SandboxNotFound)
+    {
+        notice(&format!("warning: cannot delete sandbox {}: {}", sandbox.id, status.message()));
+    }
+}
+
+/// The call that keeps a sandbox alive. However this process ends, the sandbox ends with it.
+struct Tether(Streaming<TetheredSandboxEvent>);
+
+impl Tether {
+    async fn next(&mut self, progress: &Progress) -> Result<Sandbox> {
+        loop {
+            match self.0.message().await?.context("the server let go of the sandbox")?.event {
+                Some(Event::Sandbox(sandbox)) => return Ok(sandbox),
+                Some(Event::Image(event)) => _ = progress.show(event),
+                None => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! `lamina sandbox forward`. Unlike `-p`, it listens where the CLI runs.
+
+use std::{convert::Infallible, net::SocketAddr};
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, future::try_join_all, stream, stream::FuturesUnordered};
+use lamina_proto::{
+    MAX_DATA_BYTES,
+    v1::{
+        ForwardPortRequest, PublishedPort,
+        forward_port_request::{Part, Target},
+        sandbox::State,
+    },
+};
+use tokio::{
+    io::AsyncWriteExt,
+    net::{TcpListener, TcpStream},
+};
+use tokio_util::io::ReaderStream;
+
+use crate::{
+    args::values,
+    client::Client,
+    failure,
+    output::{self, notice},
+};
+
+/// For each port. More wait in the listener's backlog.
+const MAX_CONNECTIONS: usize = 512;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The sandbox's ID or name
+    sandbox: String,
+    /// What to listen on, by default a free port of 127.0.0.1, and where it leads
+    #[arg(required = true, value_name = "[[ADDRESS:]PORT:]GUEST_PORT", value_parser = values::port)]
+    ports: Vec<PublishedPort>,
+}
+
+impl Args {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        let sandbox = client.sandbox(&self.sandbox).await?;
+        ensure!(sandbox.state() == State::Running, "sandbox {} is not running", self.sandbox);
+        let mut forwards = Vec::new();
+        for port in self.ports {
+            let ip = if port.host_address.is_empty() { "127.0.0.1" } else { &port.host_address };
+            let address = SocketAddr::new(ip.parse()?, port.host_port.try_into()?);
+            let listener = TcpListener::bind(address)
+                .await
+                .with_context(|| format!("cannot listen on {address}"))?;
+            output::line(&listener.local_addr()?.to_string())?;
+            forwards.push(accept(
+                client,
+                listener,
+                Target { sandbox: sandbox.id.clone(), port: port.guest_port },
+            ));
+        }
+        try_join_all(forwards).await.map(drop)
+    }
+}
+
+async fn accept(client: &Client, listener: TcpListener, target: Target) -> Result<Infallible> {
+    let mut connections = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => {
+                connections.push(carry(client, accepted.context("cannot accept a connection")?.0, target.clone()));
+            }
+            Some(carried) = connections.next() => if let Err(error) = carried {
+                notice(&format!("port {}: {}", target.port, failure::describe(&error)));
+            },
+        }
+    }
+}
+
+async fn carry(client: &Client, connection: TcpStream, target: Target) -> Result<()> {
+    connection.set_nodelay(true)?;
+    let (reader, mut writer) = connection.into_split();
+    // A failed read ends the stream. The peer is gone then, which the next write reports.
+    let data = ReaderStream::with_capacity(reader, MAX_DATA_BYTES / 4);
+    let data = tokio_stream::StreamExt::map_while(data, |data| data.ok().map(Part::Data));
+    let requests = stream::iter([Part::Target(target)])
+        .chain(data)
+        .map(|part| ForwardPortRequest { part: Some(part) });
+    let mut responses = client.sandboxes().forward_port(requests).await?.into_inner();
+    while let Some(response) = responses.message().await? {
+        writer.write_all(&response.data).await?;
+    }
+    Ok(())
+}

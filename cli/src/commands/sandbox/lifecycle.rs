@@ -1,0 +1,192 @@
+//! The commands that make, change and remove sandboxes.
+
+use anyhow::Result;
+use lamina_proto::v1::{
+    CloneSandboxRequest, CommitSandboxRequest, CreateSandboxRequest, DeleteSandboxRequest,
+    ExtendSandboxRequest, Sandbox, StartSandboxRequest, StopSandboxRequest,
+};
+use prost_types::Duration;
+
+use crate::{
+    args::{SpecArgs, values},
+    client::Client,
+    commands::for_each,
+    output::{self, Progress, notice, words},
+};
+
+/// Boots a sandbox that outlives this process.
+pub async fn create(client: &Client, spec: SpecArgs, request_id: String) -> Result<Sandbox> {
+    client.check_kernel()?;
+    let progress = Progress::default();
+    let request = CreateSandboxRequest { request_id, ..spec.prepare(client, &progress).await? };
+    let spinner = progress.spinner("starting");
+    let sandbox = client.sandboxes().create_sandbox(request).await?.into_inner();
+    drop(spinner);
+    announce(&sandbox);
+    Ok(sandbox)
+}
+
+/// Says what the user could not know of a sandbox that has just booted.
+pub fn announce(sandbox: &Sandbox) {
+    if sandbox.emulated {
+        notice(
+            "KVM is not usable, so the guest runs under emulation: slow, and no security boundary",
+        );
+    }
+    sandbox.ports.iter().for_each(|port| notice(&format!("publishing {}", words::port(port))));
+}
+
+#[derive(clap::Args)]
+pub struct Create {
+    /// A token that makes a retry print the same sandbox
+    #[arg(long, value_name = "TOKEN")]
+    request_id: Option<String>,
+    #[command(flatten)]
+    spec: SpecArgs,
+}
+
+impl Create {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        Ok(output::line(&create(client, self.spec, self.request_id.unwrap_or_default()).await?.id)?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Commit {
+    /// The sandbox's ID or name
+    sandbox: String,
+    /// The name to give the image
+    name: String,
+    /// A note for the image's history
+    #[arg(short, long, value_name = "TEXT")]
+    message: Option<String>,
+}
+
+impl Commit {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        let request = CommitSandboxRequest {
+            sandbox: self.sandbox,
+            name: self.name,
+            comment: self.message.unwrap_or_default(),
+        };
+        let spinner = Progress::default().spinner("committing");
+        let image = client.sandboxes().commit_sandbox(request).await?.into_inner();
+        drop(spinner);
+        Ok(output::line(&image.digest)?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Clone {
+    /// The sandbox's ID or name
+    sandbox: String,
+    /// How many copies to make
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    count: u32,
+    /// A label for the copies, over the original's
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = values::label)]
+    label: Vec<(String, String)>,
+}
+
+impl Clone {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        client.check_kernel()?;
+        let request = CloneSandboxRequest {
+            sandbox: self.sandbox,
+            count: self.count,
+            labels: self.label.into_iter().collect(),
+        };
+        let copies = client.sandboxes().clone_sandbox(request).await?.into_inner().sandboxes;
+        copies.iter().take(1).for_each(announce);
+        Ok(copies.iter().try_for_each(|copy| output::line(&copy.id))?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Extend {
+    /// The sandbox's ID or name
+    sandbox: String,
+    /// Stop the sandbox this long from now
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    lifetime: Option<Duration>,
+    /// The new idle timeout
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    idle_timeout: Option<Duration>,
+}
+
+impl Extend {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        let Self { sandbox, lifetime, idle_timeout } = self;
+        client
+            .sandboxes()
+            .extend_sandbox(ExtendSandboxRequest { sandbox, lifetime, idle_timeout })
+            .await?;
+        Ok(())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Stop {
+    /// IDs or names
+    #[arg(required = true)]
+    sandboxes: Vec<String>,
+    /// How long commands get between the image's stop signal and SIGKILL [default: 10s]
+    #[arg(short, long, value_name = "TIME", value_parser = values::duration)]
+    timeout: Option<Duration>,
+}
+
+impl Stop {
+    pub async fn run(self, client: &Client) -> u8 {
+        let stop = async |sandbox| {
+            client
+                .sandboxes()
+                .stop_sandbox(StopSandboxRequest { sandbox, grace: self.timeout })
+                .await?;
+            Ok(())
+        };
+        for_each(self.sandboxes, stop).await
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Start {
+    /// IDs or names
+    #[arg(required = true)]
+    sandboxes: Vec<String>,
+}
+
+impl Start {
+    pub async fn run(self, client: &Client) -> Result<u8> {
+        client.check_kernel()?;
+        let start = async |sandbox| {
+            announce(
+                client.sandboxes().start_sandbox(StartSandboxRequest { sandbox }).await?.get_ref(),
+            );
+            Ok(())
+        };
+        Ok(for_each(self.sandboxes, start).await)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Remove {
+    /// IDs or names
+    #[arg(required = true)]
+    sandboxes: Vec<String>,
+    /// Kill those that are running
+    #[arg(short, long)]
+    force: bool,
+}
+
+impl Remove {
+    pub async fn run(self, client: &Client) -> u8 {
+        let remove = async |sandbox| {
+            client
+                .sandboxes()
+                .delete_sandbox(DeleteSandboxRequest { sandbox, force: self.force })
+                .await?;
+            Ok(())
+        };
+        for_each(self.sandboxes, remove).await
+    }
+}

@@ -1,0 +1,80 @@
+//! `lamina sandbox`.
+
+mod cp;
+mod forward;
+mod lifecycle;
+mod logs;
+mod processes;
+mod status;
+
+use anyhow::Result;
+
+pub use self::lifecycle::{announce, create};
+use crate::client::Client;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Boot an idle sandbox, and print its ID
+    Create(Box<lifecycle::Create>),
+    /// List sandboxes, running and stopped
+    #[command(visible_alias = "list")]
+    Ls(status::List),
+    /// Describe a sandbox, as JSON
+    Inspect(status::Inspect),
+    /// Print sandboxes as they are, and again whenever they change
+    Watch(status::Watch),
+    /// Show what a sandbox uses
+    Usage(status::Usage),
+    /// Run a command in a sandbox
+    Exec(processes::Exec),
+    /// List a sandbox's commands
+    Ps(processes::Ps),
+    /// Join a command that is running
+    Attach(processes::Attach),
+    /// Print what commands have written
+    Logs(logs::Args),
+    /// Send a signal to a command
+    Kill(processes::Kill),
+    /// Copy a file or a folder into or out of a sandbox
+    Cp(cp::Args),
+    /// Lead ports of this machine into a sandbox, until Ctrl-C
+    Forward(forward::Args),
+    /// Make an image of a sandbox, and print its digest
+    Commit(lifecycle::Commit),
+    /// Boot copies of a sandbox that has a disk upper, and print their IDs
+    Clone(lifecycle::Clone),
+    /// Give a sandbox more time
+    Extend(lifecycle::Extend),
+    /// Shut sandboxes down
+    Stop(lifecycle::Stop),
+    /// Boot stopped sandboxes again
+    Start(lifecycle::Start),
+    /// Delete sandboxes
+    Rm(lifecycle::Remove),
+}
+
+impl Command {
+    pub async fn run(self, client: &Client) -> Result<u8> {
+        match self {
+            Self::Exec(args) => return args.run(client).await,
+            Self::Attach(args) => return args.run(client).await,
+            Self::Stop(args) => return Ok(args.run(client).await),
+            Self::Start(args) => return args.run(client).await,
+            Self::Rm(args) => return Ok(args.run(client).await),
+            Self::Create(args) => args.run(client).await?,
+            Self::Ls(args) => args.run(client).await?,
+            Self::Inspect(args) => args.run(client).await?,
+            Self::Watch(args) => args.run(client).await?,
+            Self::Usage(args) => args.run(client).await?,
+            Self::Ps(args) => args.run(client).await?,
+            Self::Logs(args) => args.run(client).await?,
+            Self::Kill(args) => args.run(client).await?,
+            Self::Cp(args) => args.run(client).await?,
+            Self::Forward(args) => args.run(client).await?,
+            Self::Commit(args) => args.run(client).await?,
+            Self::Clone(args) => args.run(client).await?,
+            Self::Extend(args) => args.run(client).await?,
+        }
+        Ok(0)
+    }
+}

@@ -1,0 +1,19 @@
+//! `lamina serve`.
+
+use std::{fs::Permissions, os::unix::fs::PermissionsExt};
+
+use anyhow::{Context, Result};
+use lamina_service::{Address, Listener};
+
+use crate::home::Home;
+
+pub async fn run() -> Result<()> {
+    lamina_kernel::find()?;
+    let home = Home::locate()?;
+    let services = home.services().await?;
+    let listener = Listener::bind(&Address::Unix(home.socket())).await?;
+    // A caller can mount any folder that this user can read.
+    let private = tokio::fs::set_permissions(home.socket(), Permissions::from_mode(0o600)).await;
+    private.context("cannot make the socket private")?;
+    lamina::serve(listener, services, lamina::DRAIN_TIMEOUT).await
+}

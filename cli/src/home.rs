@@ -1,0 +1,100 @@
+//! `LAMINA_HOME`, and the services that are embedded in the CLI to work on it.
+
+use std::{
+    env,
+    fs::DirBuilder,
+    os::unix::fs::DirBuilderExt,
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use lamina_blobstore::{Location, Store};
+use lamina_builder::Builder;
+use lamina_host::Host;
+use lamina_service::{Services, config};
+use toml::{Table, Value, toml};
+
+pub struct Home(PathBuf);
+
+impl Home {
+    pub fn locate() -> Result<Self> {
+        let data =
+            || variable("XDG_DATA_HOME").or_else(|| Some(env::home_dir()?.join(".local/share")));
+        let path = variable("LAMINA_HOME").or_else(|| Some(data()?.join("lamina")));
+        Ok(Self(path::absolute(path.context("there is no home folder; set LAMINA_HOME")?)?))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.0.join("lamina.sock")
+    }
+
+    /// Makes the folder if need be. It holds sandboxes' variables and logs, so it is private.
+    pub fn create(&self) -> Result<()> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
+        made.with_context(|| format!("cannot make {}", self.0.display()))
+    }
+
+    pub fn store_location(&self) -> Result<Location> {
+        let Some(named) = variable("LAMINA_STORE") else {
+            return Ok(Location::Folder(self.0.join("store")));
+        };
+        match named
+            .to_str()
+            .context("LAMINA_STORE is not UTF-8")?
+            .parse()
+            .context("in LAMINA_STORE")?
+        {
+            // Supervisors outlive us, and our current folder.
+            Location::Folder(folder) => Ok(Location::Folder(path::absolute(folder)?)),
+            remote => Ok(remote),
+        }
+    }
+
+    pub async fn store(&self) -> Result<Store> {
+        self.create()?;
+        Ok(Store::open(&self.store_location()?).await?)
+    }
+
+    /// A host's services, with a builder of its own behind them.
+    pub async fn services(&self) -> Result<Services> {
+        // The caller is the operator here, and could do all of this without us.
+        let mut host = toml! {
+            allow_emulation = true
+            allow_published_ports = true
+            allow_user_network = true
+            shared_roots = ["/"]
+            network.allow_private = true
+        };
+        overlay(&mut host, self.settings("host.toml", "LAMINA_HOST")?);
+        let host = lamina::from_table(host).context("cannot set the host up")?;
+        let builder = self.settings("builder.toml", "LAMINA_BUILDER")?;
+        let builder = lamina::from_table(builder).context("cannot set the builder up")?;
+
+        let store = self.store().await?;
+        let builder =
+            lamina_service::serve_in_memory(Builder::new(builder, store.clone())?.services());
+        Ok(Host::open(&self.0, host, lamina_kernel::path()?, store, builder).await?.services())
+    }
+
+    fn settings(&self, name: &str, prefix: &str) -> Result<Table> {
+        let file = self.0.join(name);
+        Ok(config::load(file.exists().then_some(&file), prefix)?)
+    }
+}
+
+fn overlay(base: &mut Table, top: Table) {
+    for (key, value) in top {
+        match (base.get_mut(&key), value) {
+            (Some(Value::Table(base)), Value::Table(top)) => overlay(base, top),
+            (_, value) => _ = base.insert(key, value),
+        }
+    }
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}

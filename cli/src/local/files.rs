@@ -1,0 +1,141 @@
+//! The files of a local image, in a folder or in place inside a tar.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{self, BufReader, Read, Seek},
+    os::unix::fs::FileExt,
+    path::{Component, Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::Bytes;
+use flate2::bufread::MultiGzDecoder;
+use tar::EntryType;
+
+pub const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
+const MAX_LINK_HOPS: usize = 8;
+
+pub enum Files {
+    Folder(PathBuf),
+    Archive(HashMap<PathBuf, Member>),
+}
+
+pub enum Member {
+    Data(Section),
+    /// `docker save` writes a layer that occurs twice as a link.
+    Link(PathBuf),
+}
+
+/// A range of a file, with a position of its own.
+#[derive(Clone)]
+pub struct Section {
+    file: Arc<File>,
+    offset: u64,
+    pub size: u64,
+}
+
+impl Files {
+    pub fn index(archive: &Path) -> Result<Self> {
+        let file = Arc::new(seekable(File::open(archive)?)?);
+        let mut members = HashMap::new();
+        for entry in tar::Archive::new(&*file).entries_with_seek()? {
+            let entry = entry.context("it is not a whole tar archive")?;
+            let path = normalise(&entry.path()?);
+            let member = match (entry.header().entry_type(), entry.link_name()?) {
+                (EntryType::Symlink, Some(target)) => {
+                    Member::Link(normalise(&path.with_file_name(&*target)))
+                }
+                (EntryType::Link, Some(target)) => Member::Link(normalise(&target)),
+                _ => Member::Data(Section {
+                    file: file.clone(),
+                    offset: entry.raw_file_position(),
+                    size: entry.size(),
+                }),
+            };
+            members.insert(path, member);
+        }
+        Ok(Self::Archive(members))
+    }
+
+    pub fn open(&self, name: &str) -> Result<Section> {
+        let members = match self {
+            Self::Archive(members) => members,
+            Self::Folder(folder) => {
+                let file =
+                    File::open(folder.join(name)).with_context(|| format!("cannot open {name}"))?;
+                return Ok(Section {
+                    size: file.metadata()?.len(),
+                    file: Arc::new(file),
+                    offset: 0,
+                });
+            }
+        };
+        let mut path = &normalise(name.as_ref());
+        for _ in 0..MAX_LINK_HOPS {
+            match members
+                .get(path)
+                .with_context(|| format!("the archive has no {}", path.display()))?
+            {
+                Member::Data(section) => return Ok(section.clone()),
+                Member::Link(target) => path = target,
+            }
+        }
+        bail!("{name} leads through too many links")
+    }
+
+    pub fn document(&self, name: &str) -> Result<Bytes> {
+        let (mut section, mut bytes) = (self.open(name)?, Vec::new());
+        ensure!(
+            section.size <= MAX_DOCUMENT_BYTES,
+            "{name} is larger than the limit of {} MiB",
+            MAX_DOCUMENT_BYTES >> 20
+        );
+        section.read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
+        Ok(bytes.into())
+    }
+}
+
+impl Read for Section {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = usize::try_from(self.size).map_or(buffer.len(), |left| left.min(buffer.len()));
+        let size = self.file.read_at(&mut buffer[..wanted], self.offset)?;
+        if size == 0 && wanted > 0 {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file is cut short"));
+        }
+        self.offset += size as u64;
+        self.size -= size as u64;
+        Ok(size)
+    }
+}
+
+/// A plain tar is read in place. One that is gzipped, or comes down a pipe, is spooled first.
+fn seekable(mut file: File) -> io::Result<File> {
+    let mut magic = Vec::new();
+    (&file).take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic)?;
+    if magic != GZIP_MAGIC && file.rewind().is_ok() {
+        return Ok(file);
+    }
+    let (mut whole, mut spool) =
+        (BufReader::new(magic.as_slice().chain(file)), tempfile::tempfile()?);
+    if magic == GZIP_MAGIC {
+        io::copy(&mut MultiGzDecoder::new(whole), &mut spool)?;
+    } else {
+        io::copy(&mut whole, &mut spool)?;
+    }
+    spool.rewind()?;
+    Ok(spool)
+}
+
+fn normalise(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut plain, component| {
+        match component {
+            Component::Normal(name) => plain.push(name),
+            Component::ParentDir => _ = plain.pop(),
+            _ => {}
+        }
+        plain
+    })
+}

@@ -1,0 +1,45 @@
+//! OCI image layouts.
+
+use std::{collections::BTreeSet, future};
+
+use anyhow::{Result, bail};
+use lamina_builder::oci::{self, Descriptor, Document, Platform};
+
+use super::{LocalImage, files::Files, source::no_such_tag};
+
+/// Docker and containerd put only the tag in the first, and the whole name in the second.
+const NAMES: [&str; 2] = ["org.opencontainers.image.ref.name", "io.containerd.image.name"];
+
+pub fn read(files: &Files, tag: Option<&str>, platform: &Platform) -> Result<LocalImage> {
+    let Document::Index(mut index) = Document::parse(files.document("index.json")?)? else {
+        bail!("index.json is not an index");
+    };
+    let known: BTreeSet<_> =
+        index.manifests.iter().filter_map(|entry| names(entry).next()).map(str::to_owned).collect();
+    if let Some(wanted) = tag.or((known.len() > 1).then_some("latest")) {
+        index.manifests.retain(|entry| names(entry).any(|name| name == wanted));
+        if index.manifests.is_empty() {
+            return Err(no_such_tag(tag, known));
+        }
+    }
+    let fetch = |_, descriptor| future::ready(files.document(&blob_path(&descriptor)));
+    let image = futures::executor::block_on(oci::resolve(Document::Index(index), platform, fetch))?;
+    Ok(LocalImage {
+        manifest: image.manifest().bytes.clone(),
+        config: image.config().clone(),
+        layers: image
+            .manifest()
+            .layers
+            .iter()
+            .map(|layer| (layer.digest.to_string(), blob_path(layer)))
+            .collect(),
+    })
+}
+
+fn names(entry: &Descriptor) -> impl Iterator<Item = &str> {
+    NAMES.iter().filter_map(|key| entry.annotations.get(*key)).map(String::as_str)
+}
+
+fn blob_path(descriptor: &Descriptor) -> String {
+    format!("blobs/sha256/{}", descriptor.digest.hex())
+}

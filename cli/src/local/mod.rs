@@ -1,0 +1,23 @@
+//! Images on the caller's disk. A service opens no path that a caller names, so the CLI uploads them.
+
+mod docker;
+mod files;
+mod layout;
+mod source;
+#[cfg(test)]
+mod tests;
+mod upload;
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+
+pub use self::{source::Source, upload::import};
+
+/// An image's documents, and where its layers are.
+struct LocalImage {
+    manifest: Bytes,
+    config: Bytes,
+    /// Each layer's file, by digest.
+    layers: HashMap<String, String>,
+}

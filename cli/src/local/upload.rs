@@ -1,0 +1,128 @@
+//! Imports a local image, sending only the layers that the service lacks.
+
+use std::io::Read;
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use lamina_builder::oci::Platform;
+use lamina_proto::{
+    MAX_DATA_BYTES,
+    v1::{
+        Image, ImportImageRequest, LayerProgress, LayerSource, UploadLayerRequest,
+        layer_progress::Phase, upload_layer_request::Part,
+    },
+};
+use tokio::{sync::mpsc, task::spawn_blocking};
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::{
+    LocalImage, Source, docker,
+    files::{Files, Section},
+    layout,
+    source::Format,
+};
+use crate::{client::Client, output::Progress};
+
+const PARALLEL_UPLOADS: usize = 4;
+
+/// An empty `name` leaves the image known by its digest, and an empty `platform` is this machine's.
+pub async fn import(
+    client: &Client,
+    source: Source,
+    name: &str,
+    platform: &str,
+    progress: &Progress,
+) -> Result<Image> {
+    let platform = if platform.is_empty() { Platform::host() } else { platform.parse()? };
+    let unreadable = format!("cannot read the image in {source}");
+    let (files, image) =
+        spawn_blocking(move || open(&source, &platform)).await?.context(unreadable.clone())?;
+    let request = ImportImageRequest {
+        name: name.to_owned(),
+        manifest: image.manifest,
+        config: image.config,
+    };
+    let register = async || {
+        client.images().import_image(request.clone()).await.map(tonic::Response::into_inner)
+    };
+
+    let first = register().await?;
+    if let Some(image) = first.image {
+        return Ok(image);
+    }
+    let uploads = stream::iter(first.missing_layers).map(async |layer| {
+        let file = image
+            .layers
+            .get(&layer.digest)
+            .context("the server asked for a layer of another image")?;
+        upload(client, files.open(file).context(unreadable.clone())?, layer, progress).await
+    });
+    uploads.buffer_unordered(PARALLEL_UPLOADS).try_collect::<()>().await?;
+    register().await?.image.context("the server lost a layer that it had just converted; try again")
+}
+
+pub(super) fn open(source: &Source, platform: &Platform) -> Result<(Files, LocalImage)> {
+    let files = match source.format {
+        Format::OciFolder => Files::Folder(source.path.clone()),
+        Format::OciArchive | Format::DockerArchive => Files::index(&source.path)?,
+    };
+    let image = match source.format {
+        Format::OciFolder | Format::OciArchive => {
+            layout::read(&files, source.tag.as_deref(), platform)?
+        }
+        Format::DockerArchive => docker::read(&files, source.tag.as_deref())?,
+    };
+    Ok((files, image))
+}
+
+async fn upload(
+    client: &Client,
+    file: Section,
+    layer: LayerSource,
+    progress: &Progress,
+) -> Result<()> {
+    let LayerSource { digest, size_bytes, .. } = layer.clone();
+    ensure!(
+        file.size == size_bytes,
+        "layer {digest} should have {size_bytes} bytes, but its file has {}",
+        file.size
+    );
+    let show = |done_bytes, finished| {
+        let (digest, phase) = (digest.clone(), Phase::Convert.into());
+        progress.layer(&LayerProgress {
+            digest,
+            phase,
+            done_bytes,
+            total_bytes: size_bytes,
+            finished,
+            reused: false,
+        });
+    };
+    let (parts, queued) = mpsc::channel(2);
+    let feed = async move {
+        let mut file = file;
+        while file.size > 0 {
+            show(size_bytes - file.size, false);
+            let mut data = Vec::with_capacity(MAX_DATA_BYTES);
+            let read = move || {
+                (&mut file).take(MAX_DATA_BYTES as u64).read_to_end(&mut data).map(|_| (file, data))
+            };
+            (file, data) = spawn_blocking(read).await??;
+            // The call has ended, and will say why.
+            if parts.send(Part::Data(data.into())).await.is_err() {
+                break;
+            }
+        }
+        anyhow::Ok(())
+    };
+    let requests = stream::iter([Part::Source(layer)]).chain(ReceiverStream::new(queued));
+    let mut images = client.images();
+    let response = tokio::select! {
+        biased;
+        Err(error) = feed => return Err(error.context(format!("cannot read layer {digest}"))),
+        response = images.upload_layer(requests.map(|part| UploadLayerRequest { part: Some(part) })) => response?,
+    };
+    show(size_bytes, true);
+    response.into_inner().warnings.iter().for_each(|warning| progress.warn(warning));
+    Ok(())
+}

@@ -1,0 +1,168 @@
+//! The API's messages as JSON. Scripts depend on these keys, which are the fields' own names.
+
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use lamina_proto::v1::{
+    Exit, Image, Mount, Process, PublishedPort, Sandbox, SandboxSpec, SandboxUsage, Upper, exit,
+    mount, upper,
+};
+use serde_json::{Value, json};
+
+use super::{escape::escape_json, words::variant};
+
+pub fn print(value: &Value) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", escape_json(&format!("{value:#}")))
+}
+
+pub fn print_on_one_line(value: &Value) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", escape_json(&value.to_string()))
+}
+
+pub fn list<T>(items: &[T], view: impl Fn(&T) -> Value) -> Value {
+    items.iter().map(view).collect()
+}
+
+pub fn image(image: &Image) -> Value {
+    json!({
+        "name": image.name,
+        "digest": image.digest,
+        "platform": image.platform,
+        "update_time": time(image.update_time),
+        "layers": list(&image.layers, |layer| json!({
+            "digest": layer.digest,
+            "size_bytes": layer.size_bytes,
+            "diff_id": layer.diff_id,
+            "blob_id": layer.blob_id,
+            "blob_size_bytes": layer.blob_size_bytes,
+        })),
+        "config": serde_json::from_str::<Value>(&image.config_json).ok(),
+    })
+}
+
+pub fn sandbox(sandbox: &Sandbox) -> Value {
+    json!({
+        "id": sandbox.id,
+        "state": variant(sandbox.state().as_str_name(), "STATE_"),
+        "stop_cause": sandbox.stop_cause.as_ref().map(|cause| json!({
+            "kind": variant(cause.kind().as_str_name(), "KIND_"),
+            "message": cause.message,
+            "console_tail": cause.console_tail,
+        })),
+        "image_digest": sandbox.image_digest,
+        "emulated": sandbox.emulated,
+        "create_time": time(sandbox.create_time),
+        "start_time": time(sandbox.start_time),
+        "expire_time": time(sandbox.expire_time),
+        "vmm_pid": (sandbox.vmm_pid != 0).then_some(sandbox.vmm_pid),
+        "ports": list(&sandbox.ports, port),
+        "spec": sandbox.spec.as_ref().map(spec),
+    })
+}
+
+fn spec(spec: &SandboxSpec) -> Value {
+    json!({
+        "image": spec.image,
+        "name": spec.name,
+        "labels": spec.labels,
+        "vcpus": spec.vcpus,
+        "memory_bytes": spec.memory_bytes,
+        "env": spec.env,
+        "user": spec.user,
+        "working_dir": spec.working_dir,
+        "hostname": spec.hostname,
+        "platform": spec.platform,
+        "lifetime_seconds": seconds(spec.lifetime),
+        "idle_timeout_seconds": seconds(spec.idle_timeout),
+        "vmm": variant(spec.vmm().as_str_name(), "VMM_"),
+        "rootfs": variant(spec.rootfs().as_str_name(), "ROOTFS_"),
+        "upper": spec.upper.as_ref().map(upper),
+        "layer_images": spec.layer_images,
+        "mounts": list(&spec.mounts, mount),
+        "network": spec.network.as_ref().map(|network| json!({
+            "mode": variant(network.mode().as_str_name(), "MODE_"),
+            "allow": network.allow,
+            "bandwidth_bytes_per_second": network.bandwidth_bytes_per_second,
+        })),
+        "ports": list(&spec.ports, port),
+    })
+}
+
+fn upper(upper: &Upper) -> Value {
+    match &upper.kind {
+        Some(upper::Kind::Tmpfs(tmpfs)) => json!({ "tmpfs": { "size_bytes": tmpfs.size_bytes } }),
+        Some(upper::Kind::Disk(disk)) => json!({ "disk": { "size_bytes": disk.size_bytes } }),
+        Some(upper::Kind::Dir(dir)) => json!({ "dir": { "host_path": dir.host_path } }),
+        None => Value::Null,
+    }
+}
+
+fn mount(Mount { path, source }: &Mount) -> Value {
+    match source {
+        Some(mount::Source::Volume(mount::Volume { host_path, read_only })) => {
+            json!({ "path": path, "volume": { "host_path": host_path, "read_only": read_only } })
+        }
+        Some(mount::Source::Tmpfs(tmpfs)) => {
+            json!({ "path": path, "tmpfs": { "size_bytes": tmpfs.size_bytes } })
+        }
+        Some(mount::Source::Image(image)) => json!({ "path": path, "image": image }),
+        None => json!({ "path": path }),
+    }
+}
+
+fn port(port: &PublishedPort) -> Value {
+    json!({ "host_address": port.host_address, "host_port": port.host_port, "guest_port": port.guest_port })
+}
+
+pub fn usage(usage: &SandboxUsage) -> Value {
+    json!({
+        "cpu_time_seconds": seconds(usage.cpu_time),
+        "memory_bytes": usage.memory_bytes,
+        "oom_kills": usage.oom_kills,
+        "tasks": usage.tasks,
+        "upper_bytes": usage.upper_bytes,
+        "network": usage.network.map(|network| json!({
+            "sent_bytes": network.sent_bytes,
+            "received_bytes": network.received_bytes,
+            "refused_connections": network.refused_connections,
+            "refused_lookups": network.refused_lookups,
+        })),
+    })
+}
+
+pub fn process(process: &Process) -> Value {
+    json!({
+        "id": process.id,
+        "args": process.args,
+        "terminal": process.terminal,
+        "pid": process.pid,
+        "start_time": time(process.start_time),
+        "exit": process.exit.map(exit),
+        "output_bytes": process.output_bytes,
+    })
+}
+
+fn exit(exit: Exit) -> Value {
+    let (code, signal) = match exit.status {
+        Some(exit::Status::Code(code)) => (Some(code), None),
+        Some(exit::Status::Signal(signal)) => (None, Some(signal)),
+        None => (None, None),
+    };
+    json!({
+        "code": code,
+        "signal": signal,
+        "timed_out": exit.timed_out,
+        "out_of_memory": exit.out_of_memory,
+        "sandbox_stopped": exit.sandbox_stopped,
+    })
+}
+
+fn time(time: Option<prost_types::Timestamp>) -> Option<String> {
+    time.map(|time| time.to_string())
+}
+
+pub fn seconds(duration: Option<prost_types::Duration>) -> Option<f64> {
+    Some(Duration::try_from(duration?).ok()?.as_secs_f64())
+}

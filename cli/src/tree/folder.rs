@@ -1,0 +1,90 @@
+//! An open folder, below which no symbolic link is ever followed.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io,
+    os::fd::OwnedFd,
+    path::{Component, Path},
+    process,
+};
+
+use rustix::{
+    fs::{self, AtFlags, FileType, Mode, OFlags},
+    io::Errno,
+};
+
+const READ_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+
+pub struct Folder(OwnedFd);
+
+impl Folder {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self(fs::open(path, READ_FOLDER | OFlags::PATH, Mode::empty())?))
+    }
+
+    /// Opens the folder at `path`, which may hold nothing but plain names.
+    pub fn descend(&self, path: &Path) -> io::Result<Self> {
+        path.components().try_fold(Self(self.0.try_clone()?), |folder, component| match component {
+            Component::Normal(name) => Ok(Self(fs::openat(
+                &folder.0,
+                name,
+                READ_FOLDER | OFlags::NOFOLLOW,
+                Mode::empty(),
+            )?)),
+            _ => Err(io::Error::other("the path leads out of the destination")),
+        })
+    }
+
+    /// Makes a folder that only we can enter, unless there is one. Says whether it did.
+    pub fn make_folder(&self, name: &OsStr) -> io::Result<bool> {
+        match fs::mkdirat(&self.0, name, Mode::RWXU) {
+            Ok(()) => Ok(true),
+            Err(Errno::EXIST) => self.descend(name.as_ref()).map(|_| false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub fn write_file(
+        &self,
+        name: &OsStr,
+        fill: impl FnOnce(File) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        self.replace(name, |draft| {
+            fill(fs::openat(&self.0, draft, flags, Mode::RUSR | Mode::WUSR)?.into())
+        })
+    }
+
+    pub fn symlink(&self, name: &OsStr, target: &Path) -> io::Result<()> {
+        self.replace(name, |draft| Ok(fs::symlinkat(target, &self.0, draft)?))
+    }
+
+    pub fn hardlink(&self, name: &OsStr, folder: &Self, original: &OsStr) -> io::Result<()> {
+        self.replace(name, |draft| {
+            Ok(fs::linkat(&folder.0, original, &self.0, draft, AtFlags::empty())?)
+        })
+    }
+
+    /// Renames a finished draft over `name`, so that a failure loses nothing, and so that nothing
+    /// is written through a link that was there.
+    fn replace(&self, name: &OsStr, make: impl FnOnce(&str) -> io::Result<()>) -> io::Result<()> {
+        let existing = fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)
+            .map(|stat| FileType::from_raw_mode(stat.st_mode));
+        if existing.is_ok_and(|kind| !matches!(kind, FileType::RegularFile | FileType::Symlink)) {
+            return Err(io::Error::other("a folder or a special file is in the way"));
+        }
+        let draft = format!(".lamina-cp.{}", process::id());
+        let done = make(&draft).and_then(|()| Ok(fs::renameat(&self.0, &draft, &self.0, name)?));
+        match fs::unlinkat(&self.0, &draft, AtFlags::empty()) {
+            Ok(()) | Err(Errno::NOENT) => done,
+            Err(error) => done.and(Err(error.into())),
+        }
+    }
+}
+
+impl From<Folder> for File {
+    fn from(folder: Folder) -> Self {
+        folder.0.into()
+    }
+}

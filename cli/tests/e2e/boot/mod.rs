@@ -1,0 +1,5 @@
+//! From an image to a command in a guest, with the embedded services.
+
+mod images;
+mod pack;
+mod run;

@@ -1,0 +1,5 @@
+//! Files in a sandbox. A boot costs seconds, so each test makes many checks on one sandbox.
+
+mod client;
+mod copy;
+mod service;

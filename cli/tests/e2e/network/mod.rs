@@ -1,0 +1,7 @@
+//! Egress policies and forwarded ports.
+
+mod lifetime;
+mod policies;
+mod ports;
+mod workloads;
+mod world;
