@@ -5,9 +5,9 @@ use std::env;
 use anyhow::{Context, Result};
 use lamina_blobstore::ImageName;
 use lamina_proto::v1::{
-    GetSandboxRequest, RegistryCredentials, Sandbox, file_service_client::FileServiceClient,
-    image_service_client::ImageServiceClient, process_service_client::ProcessServiceClient,
-    sandbox_service_client::SandboxServiceClient,
+    GetSandboxRequest, RegistryCredentials, Sandbox, cache_service_client::CacheServiceClient,
+    file_service_client::FileServiceClient, image_service_client::ImageServiceClient,
+    process_service_client::ProcessServiceClient, sandbox_service_client::SandboxServiceClient,
 };
 use lamina_service::Address;
 use tonic::{Status, transport::Channel};
@@ -66,6 +66,10 @@ impl Client {
 
     pub fn files(&self) -> FileServiceClient<Channel> {
         FileServiceClient::new(self.channel.clone())
+    }
+
+    pub fn cache(&self) -> CacheServiceClient<Channel> {
+        CacheServiceClient::new(self.channel.clone())
     }
 
     pub async fn sandbox(&self, sandbox: &str) -> Result<Sandbox> {

@@ -1,5 +1,6 @@
 //! The commands, one module each.
 
+mod cache;
 mod convert;
 mod doctor;
 mod image;
@@ -7,6 +8,7 @@ mod run;
 mod sandbox;
 mod serve;
 mod setup;
+mod store;
 
 use anyhow::Result;
 use clap::Parser;
@@ -35,6 +37,12 @@ pub enum Cli {
     /// Pull, list, push and remove images
     #[command(subcommand)]
     Image(image::Command),
+    /// Look at the host's copies of blobs
+    #[command(subcommand)]
+    Cache(cache::Command),
+    /// Collect the store's garbage, or check it for damage
+    #[command(subcommand)]
+    Store(store::Command),
     /// Convert one layer to an EROFS image
     Convert(convert::Args),
     /// Serve the API on LAMINA_HOME/lamina.sock
@@ -57,6 +65,10 @@ impl Cli {
             Self::Image(command) => {
                 block_on(Client::with(async |client| command.run(client).await))
             }
+            Self::Cache(command) => {
+                block_on(Client::with(async |client| command.run(client).await))
+            }
+            Self::Store(command) => block_on(command.run()).map(|()| 0),
             Self::Convert(args) => args.run().map(|()| 0),
             Self::Serve => block_on(serve::run()).map(|()| 0),
             Self::Setup(args) => args.run().map(|()| 0),

@@ -6,12 +6,15 @@ use std::{
 };
 
 use lamina_proto::v1::{
-    Exit, Image, Mount, Process, PublishedPort, Sandbox, SandboxSpec, SandboxUsage, Upper, exit,
-    mount, upper,
+    CachedBlob, Exit, Image, Mount, Process, PublishedPort, Sandbox, SandboxSpec, SandboxUsage,
+    Upper, exit, mount, upper,
 };
 use serde_json::{Value, json};
 
-use super::{escape::escape_json, words::variant};
+use super::{
+    escape::escape_json,
+    words::{fetch, variant},
+};
 
 pub fn print(value: &Value) -> io::Result<()> {
     writeln!(io::stdout(), "{}", escape_json(&format!("{value:#}")))
@@ -50,6 +53,7 @@ pub fn sandbox(sandbox: &Sandbox) -> Value {
             "kind": variant(cause.kind().as_str_name(), "KIND_"),
             "message": cause.message,
             "console_tail": cause.console_tail,
+            "reason": cause.reason,
         })),
         "image_digest": sandbox.image_digest,
         "emulated": sandbox.emulated,
@@ -58,7 +62,19 @@ pub fn sandbox(sandbox: &Sandbox) -> Value {
         "expire_time": time(sandbox.expire_time),
         "vmm_pid": (sandbox.vmm_pid != 0).then_some(sandbox.vmm_pid),
         "ports": list(&sandbox.ports, port),
+        "lazy": sandbox.lazy,
+        "blobs": list(&sandbox.blobs, blob),
         "spec": sandbox.spec.as_ref().map(spec),
+    })
+}
+
+pub fn blob(blob: &CachedBlob) -> Value {
+    json!({
+        "id": blob.id,
+        "scope": blob.scope,
+        "size_bytes": blob.size_bytes,
+        "present_bytes": blob.present_bytes,
+        "fetch": fetch(blob.fetch()),
     })
 }
 
@@ -78,6 +94,7 @@ fn spec(spec: &SandboxSpec) -> Value {
         "idle_timeout_seconds": seconds(spec.idle_timeout),
         "vmm": variant(spec.vmm().as_str_name(), "VMM_"),
         "rootfs": variant(spec.rootfs().as_str_name(), "ROOTFS_"),
+        "fetch": fetch(spec.fetch()),
         "upper": spec.upper.as_ref().map(upper),
         "layer_images": spec.layer_images,
         "mounts": list(&spec.mounts, mount),

@@ -5,7 +5,7 @@ use std::{
     time::SystemTime,
 };
 
-use lamina_proto::v1::{Exit, PublishedPort, Sandbox, exit};
+use lamina_proto::v1::{Exit, FetchMode, PublishedPort, Sandbox, exit};
 use prost_types::Timestamp;
 
 /// Turns an enum's name in the API, such as `STATE_RUNNING`, into `running`.
@@ -20,6 +20,13 @@ pub fn state(sandbox: &Sandbox) -> String {
             format!("{state} ({})", variant(cause.kind().as_str_name(), "KIND_").replace('_', " "))
         }
         None => state,
+    }
+}
+
+pub fn fetch(mode: FetchMode) -> String {
+    match mode {
+        FetchMode::Unspecified => "auto".to_owned(),
+        chosen => variant(chosen.as_str_name(), "FETCH_MODE_"),
     }
 }
 

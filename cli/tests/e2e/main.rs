@@ -15,5 +15,4 @@ mod processes;
 mod registries;
 mod roots;
 mod storage;
-#[allow(dead_code, unused_imports, unused_macros)]
 mod support;

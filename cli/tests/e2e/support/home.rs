@@ -13,7 +13,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::{DEADLINE, Image, Layout, Program, eventually, reference};
+use super::{DEADLINE, Image, Layout, Program, Sandbox, eventually, reference};
 
 pub const LAMINA: &str = env!("CARGO_BIN_EXE_lamina");
 
@@ -167,39 +167,5 @@ impl Drop for Home {
             // It may have ended meanwhile.
             let _ = kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL);
         }
-    }
-}
-
-/// A sandbox, which lives until it is removed or its home is dropped.
-pub struct Sandbox<'a> {
-    pub home: &'a Home,
-    pub id: String,
-}
-
-impl Sandbox<'_> {
-    /// `lamina sandbox VERB ID ARGS`.
-    pub fn command(&self, verb: &str, args: &[&str]) -> Program {
-        self.home.lamina(&["sandbox", verb, &self.id]).args(args)
-    }
-
-    /// `lamina sandbox exec ID FLAGS -- sh -c SCRIPT`.
-    pub fn exec(&self, flags: &[&str], script: &str) -> Program {
-        self.command("exec", flags).args(&["--", "sh", "-c", script])
-    }
-
-    /// Runs a script that must succeed, and gives its output.
-    #[track_caller]
-    pub fn sh(&self, script: &str) -> String {
-        self.exec(&[], script).ok()
-    }
-
-    #[track_caller]
-    pub fn inspect(&self) -> serde_json::Value {
-        self.command("inspect", &[]).json()
-    }
-
-    /// `ID:PATH`, as `sandbox cp` takes it.
-    pub fn at(&self, path: &str) -> String {
-        format!("{}:{path}", self.id)
     }
 }

@@ -8,6 +8,7 @@ mod process;
 mod reference;
 mod registry;
 mod s3;
+mod sandbox;
 mod server;
 mod tree;
 
@@ -18,13 +19,14 @@ use std::{
 
 pub use self::{
     files::files_under,
-    home::{Home, Sandbox, Vmm},
+    home::{Home, Vmm},
     image::{Image, Layout},
     layer::{Layer, noise},
     process::{Outcome, Program, Running},
     reference::{REFERENCE, reference_layout},
     registry::{Registry, free_port},
     s3::S3,
+    sandbox::Sandbox,
     server::Server,
     tree::assert_same_tree,
 };

@@ -1,8 +1,8 @@
 //! `lamina serve`, and clients of its API.
 
 use lamina_proto::v1::{
-    file_service_client::FileServiceClient, image_service_client::ImageServiceClient,
-    process_service_client::ProcessServiceClient, sandbox_service_client::SandboxServiceClient,
+    file_service_client::FileServiceClient, process_service_client::ProcessServiceClient,
+    sandbox_service_client::SandboxServiceClient,
 };
 use lamina_service::Address;
 use tonic::transport::Channel;
@@ -25,10 +25,6 @@ impl Server {
 
     pub fn channel(&self) -> Channel {
         lamina_service::connect(&self.address)
-    }
-
-    pub fn images(&self) -> ImageServiceClient<Channel> {
-        ImageServiceClient::new(self.channel())
     }
 
     pub fn sandboxes(&self) -> SandboxServiceClient<Channel> {

@@ -1,0 +1,54 @@
+//! Copies of a sandbox.
+
+use crate::support::{Home, Sandbox, Vmm, on_both_vmms};
+
+fn clone<'a>(original: &Sandbox<'a>, flags: &[&str]) -> Vec<Sandbox<'a>> {
+    let ids = original.command("clone", flags).ok();
+    ids.lines().map(|id| Sandbox { home: original.home, id: id.into() }).collect()
+}
+
+/// Syncs nothing, and at every instant `first` is equal to `second` or one ahead.
+const COUNT: &str = "
+    n=0
+    while :; do
+        n=$((n + 1))
+        for name in first second; do echo $n > /next; mv /next /$name; done
+    done
+";
+
+on_both_vmms!(clones_of_a_busy_sandbox_are_consistent_and_apart);
+fn clones_of_a_busy_sandbox_are_consistent_and_apart(vmm: Vmm) {
+    let home = Home::on(vmm);
+    let flags = ["--upper", "disk", "--name", "original", "-e", "KEPT=yes", "-l", "a=1"];
+    let original = home.create(&flags, &home.busybox());
+    let counter = original.exec(&["-d"], COUNT).ok();
+    let hash =
+        original.sh("until [ -e /second ]; do sleep 0.1; done; seq 99999 | tee /data | md5sum");
+
+    let clones = clone(&original, &["-n", "2", "-l", "b=2"]);
+    original.sh("n=$(cat /first); until [ $(cat /first) -gt $n ]; do sleep 0.1; done");
+    original.command("kill", &[&counter]).ok();
+    assert_eq!(clones.len(), 2);
+    for clone in &clones {
+        assert_eq!(clone.sh("md5sum < /data"), hash);
+        assert!(["0", "1"].contains(&&*clone.sh("echo $(($(cat /first) - $(cat /second)))")));
+        assert_eq!(clone.sh("test ! -e /mine && touch /mine && echo $KEPT"), "yes");
+        assert_eq!(clone.inspect()["spec"]["labels"], serde_json::json!({ "a": "1", "b": "2" }));
+    }
+    original.sh("test ! -e /mine");
+}
+
+#[test]
+fn a_clone_of_a_stopped_sandbox_is_sparse_and_outlives_it() {
+    let home = Home::new();
+    let original = home.create(&["--upper", "disk"], &home.busybox());
+    original.sh("echo prepared > /state");
+    original.command("stop", &[]).ok();
+    let clone = clone(&original, &[]).remove(0);
+    original.command("rm", &[]).ok();
+
+    clone.restart();
+    assert_eq!(clone.sh("cat /state"), "prepared");
+    let used = clone.command("usage", &["--json"]).json()["upper_bytes"].as_u64().unwrap();
+    assert!(used < 16 << 20, "{used}");
+}

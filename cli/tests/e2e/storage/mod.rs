@@ -1,0 +1,7 @@
+//! Where a sandbox's writes go, and what else it can mount.
+
+mod clones;
+mod disk;
+mod images;
+mod uppers;
+mod volumes;

@@ -1,0 +1,65 @@
+//! A sandbox, through the CLI.
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{Home, Program, eventually};
+
+/// A sandbox, which lives until it is removed or its home is dropped.
+pub struct Sandbox<'a> {
+    pub home: &'a Home,
+    pub id: String,
+}
+
+impl Sandbox<'_> {
+    /// `lamina sandbox VERB ID ARGS`.
+    pub fn command(&self, verb: &str, args: &[&str]) -> Program {
+        self.home.lamina(&["sandbox", verb, &self.id]).args(args)
+    }
+
+    /// `lamina sandbox exec ID FLAGS -- sh -c SCRIPT`.
+    pub fn exec(&self, flags: &[&str], script: &str) -> Program {
+        self.command("exec", flags).args(&["--", "sh", "-c", script])
+    }
+
+    /// Runs a script that must succeed, and gives its output.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.exec(&[], script).ok()
+    }
+
+    #[track_caller]
+    pub fn inspect(&self) -> serde_json::Value {
+        self.command("inspect", &[]).json()
+    }
+
+    /// `ID:PATH`, as `sandbox cp` takes it.
+    pub fn at(&self, path: &str) -> String {
+        format!("{}:{path}", self.id)
+    }
+
+    #[track_caller]
+    pub fn restart(&self) {
+        self.command("stop", &[]).ok();
+        self.command("start", &[]).ok();
+    }
+
+    /// Waits until the sandbox has stopped, and says why it has.
+    #[track_caller]
+    pub fn stop_cause(&self) -> serde_json::Value {
+        eventually("the sandbox has stopped", || self.inspect()["state"] == "stopped");
+        self.inspect()["stop_cause"].take()
+    }
+
+    pub fn kill_vmm(&self) {
+        kill(self.inspect()["vmm_pid"].as_i64().unwrap().try_into().unwrap());
+    }
+
+    pub fn kill_supervisor(&self) {
+        let is_ours = |line: &str| line.starts_with("lamina-supervisor") && line.contains(&self.id);
+        kill(self.home.processes().into_iter().find(|(_, line)| is_ours(line)).unwrap().0);
+    }
+}
+
+fn kill(pid: i32) {
+    kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL).unwrap();
+}
