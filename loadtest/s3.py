@@ -1,6 +1,7 @@
 """A real S3 server on loopback, SeaweedFS, with one bucket that anyone may use."""
 
 import http.client
+import json
 import os
 import socket
 import subprocess
@@ -17,6 +18,11 @@ from measure import scratch
 HOST = "127.0.0.1"
 BUCKET = "lamina"
 START_SECONDS = 120
+KEYS = [{"accessKey": "test", "secretKey": "testtest"}]
+USERS = [
+    {"name": "lamina", "credentials": KEYS, "actions": ["Admin"]},
+    {"name": "anonymous", "actions": ["Admin"]},
+]
 
 
 @dataclass(frozen=True)
@@ -59,13 +65,12 @@ def bucket() -> Iterator[Bucket]:
     command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
     command += ["-master.raftHashicorp", "-volume.minFreeSpace=0"]
     command += [f"{flag}={port}" for flag, port in zip(flags, ports, strict=True)]
-    # With keys it would refuse unsigned requests. With more volumes it would stall after its start.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
-    env["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"
-    with (
-        scratch() as folder,
-        subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.DEVNULL) as server,
-    ):
+    command += ["-s3.config=users.json"]
+    # With more volumes it would stall after its start.
+    env = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+    with scratch() as folder:
+        (folder / "users.json").write_text(json.dumps({"identities": USERS}))
+        server = subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.DEVNULL)
         try:
             made = Bucket(ports[0])
             insist(made, "")
@@ -74,6 +79,7 @@ def bucket() -> Iterator[Bucket]:
             yield made
         finally:
             server.kill()
+            server.wait()
 
 
 def insist(target: Bucket, path: str, body: bytes | None = None) -> None:

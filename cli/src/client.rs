@@ -9,16 +9,20 @@ use lamina_proto::v1::{
     file_service_client::FileServiceClient, image_service_client::ImageServiceClient,
     process_service_client::ProcessServiceClient, sandbox_service_client::SandboxServiceClient,
 };
-use lamina_service::Address;
-use tonic::{Status, transport::Channel};
+use lamina_service::{Address, ClientConfig, Connection};
+use tonic::Status;
 
-use crate::{failure, home::Home, output::notice};
+use crate::{
+    failure,
+    home::{Home, variable},
+    output::notice,
+};
 
 /// A page of images with many layers each is larger than gRPC's usual 4 MiB.
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
 pub struct Client {
-    channel: Channel,
+    channel: Connection,
     /// None when the services are embedded.
     server: Option<Address>,
 }
@@ -32,14 +36,27 @@ pub async fn find_server() -> Result<Option<Address>> {
     Ok(lamina_service::unix::connect(&socket).await.is_ok().then_some(Address::Unix(socket)))
 }
 
+fn identity() -> ClientConfig {
+    let mut config = ClientConfig::default();
+    config.ca_file = variable("LAMINA_CA_FILE");
+    config.cert_file = variable("LAMINA_CERT_FILE");
+    config.key_file = variable("LAMINA_KEY_FILE");
+    config.token_file = variable("LAMINA_TOKEN_FILE");
+    config
+}
+
 impl Client {
     /// Connects, and runs `work`.
     pub async fn with<T>(work: impl AsyncFnOnce(&Self) -> Result<T>) -> Result<T> {
         let server = find_server().await?;
-        let channel = match &server {
-            Some(address) => lamina_service::connect(address),
-            None => lamina_service::serve_in_memory(Home::locate()?.services().await?),
+        let mut channel = match &server {
+            Some(address) => identity().connect(address)?,
+            None => lamina_service::serve_in_memory(Home::locate()?.services().await?).into(),
         };
+        if let Some(tenant) = variable("LAMINA_TENANT") {
+            channel =
+                channel.for_tenant(&tenant.to_string_lossy().parse().context("in LAMINA_TENANT")?);
+        }
         let client = Self { channel, server };
         work(&client).await.map_err(|error| match client.server {
             // Only the transport makes statuses with no reason.
@@ -50,25 +67,25 @@ impl Client {
         })
     }
 
-    pub fn images(&self) -> ImageServiceClient<Channel> {
+    pub fn images(&self) -> ImageServiceClient<Connection> {
         ImageServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_RESPONSE_BYTES)
     }
 
-    pub fn sandboxes(&self) -> SandboxServiceClient<Channel> {
+    pub fn sandboxes(&self) -> SandboxServiceClient<Connection> {
         SandboxServiceClient::new(self.channel.clone())
             .max_decoding_message_size(MAX_RESPONSE_BYTES)
     }
 
-    pub fn processes(&self) -> ProcessServiceClient<Channel> {
+    pub fn processes(&self) -> ProcessServiceClient<Connection> {
         ProcessServiceClient::new(self.channel.clone())
             .max_decoding_message_size(MAX_RESPONSE_BYTES)
     }
 
-    pub fn files(&self) -> FileServiceClient<Channel> {
+    pub fn files(&self) -> FileServiceClient<Connection> {
         FileServiceClient::new(self.channel.clone())
     }
 
-    pub fn cache(&self) -> CacheServiceClient<Channel> {
+    pub fn cache(&self) -> CacheServiceClient<Connection> {
         CacheServiceClient::new(self.channel.clone())
     }
 

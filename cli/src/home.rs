@@ -11,8 +11,8 @@ use anyhow::{Context, Result};
 use lamina_blobstore::{Location, Store};
 use lamina_builder::Builder;
 use lamina_host::Host;
-use lamina_service::{Services, config};
-use toml::{Table, Value, toml};
+use lamina_service::{Services, config::Settings, serve_in_memory};
+use toml::toml;
 
 pub struct Home(PathBuf);
 
@@ -62,39 +62,33 @@ impl Home {
     /// A host's services, with a builder of its own behind them.
     pub async fn services(&self) -> Result<Services> {
         // The caller is the operator here, and could do all of this without us.
-        let mut host = toml! {
+        let host = self.settings("host.toml", "LAMINA_HOST")?.with_defaults(toml! {
             allow_emulation = true
             allow_published_ports = true
             allow_user_network = true
             shared_roots = ["/"]
             network.allow_private = true
-        };
-        overlay(&mut host, self.settings("host.toml", "LAMINA_HOST")?);
-        let host = lamina::from_table(host).context("cannot set the host up")?;
-        let builder = self.settings("builder.toml", "LAMINA_BUILDER")?;
-        let builder = lamina::from_table(builder).context("cannot set the builder up")?;
+            jail = { users = false, cgroups = false }
+        });
+        let builder = self.settings("builder.toml", "LAMINA_BUILDER")?.with_defaults(toml! {
+            any_registry = true
+            private_ranges = ["0.0.0.0/0", "::/0"]
+        });
+        let (host, builder) = (host.finish()?, builder.finish()?);
 
         let store = self.store().await?;
-        let builder =
-            lamina_service::serve_in_memory(Builder::new(builder, store.clone())?.services());
-        Ok(Host::open(&self.0, host, lamina_kernel::path()?, store, builder).await?.services())
+        let builder = serve_in_memory(Builder::new(builder, store.clone())?.services());
+        let host = Host::open(&self.0, host, lamina_kernel::path()?, store, vec![builder.into()]);
+        Ok(host.await?.services())
     }
 
-    fn settings(&self, name: &str, prefix: &str) -> Result<Table> {
+    fn settings(&self, name: &str, prefix: &str) -> Result<Settings> {
         let file = self.0.join(name);
-        Ok(config::load(file.exists().then_some(&file), prefix)?)
+        Ok(Settings::load(file.exists().then_some(&file), prefix)?)
     }
 }
 
-fn overlay(base: &mut Table, top: Table) {
-    for (key, value) in top {
-        match (base.get_mut(&key), value) {
-            (Some(Value::Table(base)), Value::Table(top)) => overlay(base, top),
-            (_, value) => _ = base.insert(key, value),
-        }
-    }
-}
-
-fn variable(name: &str) -> Option<PathBuf> {
+/// A variable that is set and not empty.
+pub fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }

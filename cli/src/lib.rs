@@ -1,11 +1,12 @@
-//! What `lamina serve`, `lamina-builder` and `lamina-host` share: settings, listening and draining.
+//! What `lamina serve`, `lamina-builder` and `lamina-host` share: running, and draining at the end.
 
 use std::{process::ExitCode, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use lamina_blobstore::Location;
-use lamina_service::{Address, Listener, Services};
-use serde::{Deserialize, de::DeserializeOwned};
+use lamina_service::{Listener, Services};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::Deserialize;
 use tokio::{
     runtime::Runtime,
     signal::unix::{SignalKind, signal},
@@ -16,50 +17,18 @@ use tokio::{
 /// How long calls get to end once a service is told to stop, unless its settings say otherwise.
 pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The settings that every service has, around those of its library.
+/// The settings that every service has, beside those of its listener and its library.
 #[derive(Deserialize)]
-pub struct Settings {
-    listen: Address,
-    #[serde(default)]
-    insecure: bool,
+pub struct Common {
     /// Where records and chunks are kept.
     pub store: Location,
     /// How long calls get to end after SIGTERM.
     #[serde(default = "drain_timeout", with = "humantime_serde")]
     pub drain_timeout: Duration,
-    /// Kept as a table because serde cannot refuse the unknown keys of a flattened struct.
-    #[serde(flatten)]
-    library: toml::Table,
 }
 
 fn drain_timeout() -> Duration {
     DRAIN_TIMEOUT
-}
-
-impl Settings {
-    /// The keys that are left for the service's library.
-    pub fn library<T: DeserializeOwned>(&self) -> Result<T> {
-        from_table(self.library.clone())
-    }
-
-    /// Binds the address, unless that would open the service to a network by accident.
-    pub async fn listen(&self) -> Result<Listener> {
-        ensure!(
-            self.insecure || matches!(self.listen, Address::Unix(_)),
-            "{} would serve whoever can reach it, with no TLS or authentication; \
-             listen on a Unix socket, or set `insecure = true`",
-            self.listen
-        );
-        Ok(Listener::bind(&self.listen).await?)
-    }
-}
-
-/// Reads a library's configuration, and names the key that is wrong.
-pub fn from_table<T: DeserializeOwned>(table: toml::Table) -> Result<T> {
-    let parsed = table
-        .try_into()
-        .map_err(|error| anyhow::Error::msg(error.to_string().trim_end().replace('\n', " ")));
-    parsed.context("in the settings")
 }
 
 /// Serves until SIGTERM or SIGINT, and then until the calls end, `drain` passes or a second comes.
@@ -85,6 +54,9 @@ pub async fn serve(listener: Listener, services: Services, drain: Duration) -> R
 
 /// Runs `work` to its end, and does not wait for tasks that it leaves behind.
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    // Each call, and each layer of a starting sandbox, takes a descriptor.
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     let runtime = Runtime::new().context("cannot start the async runtime")?;
     let result = runtime.block_on(work);
     runtime.shutdown_background();
@@ -93,7 +65,7 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 
 /// The `main` of a service.
 pub fn run_service(service: impl Future<Output = Result<()>>) -> ExitCode {
-    lamina_service::logging::init("info");
+    lamina_service::logging::init_service();
     let Err(error) = block_on(service) else { return ExitCode::SUCCESS };
     eprintln!("error: {}", lamina_proto::describe(error.as_ref()));
     ExitCode::FAILURE

@@ -7,7 +7,8 @@ use std::{
     time::Duration,
 };
 
-use lamina_blobstore::ImageName;
+use ipnet::IpNet;
+use lamina_blobstore::{ImageName, Tenant};
 use serde::Deserialize;
 
 use crate::credentials::same_registry;
@@ -15,9 +16,12 @@ use crate::credentials::same_registry;
 /// A builder's configuration.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Config {
     /// How many layers are converted at once, over all calls.
     pub concurrent_layers: NonZeroU16,
+    /// How many calls may be under way or waiting. Further ones are refused.
+    pub max_calls: NonZeroU16,
     /// How often a request is made before its failure is final.
     pub attempts: NonZeroU32,
     /// How long a registry, or a caller who uploads a layer, may be silent.
@@ -29,13 +33,20 @@ pub struct Config {
     pub ca_files: Vec<PathBuf>,
     /// Whether to fetch a layer that its registry lacks from the URLs that its manifest lists.
     pub foreign_layers: bool,
-    /// Settings by registry, such as "docker.io" or "10.0.0.5:5000".
+    /// Whether registries that `registries` does not list may be used.
+    pub any_registry: bool,
+    /// Addresses that are not public, and to which a registry may lead all the same.
+    pub private_ranges: Vec<IpNet>,
+    /// Tenants whose layers stay in their own scope, even from a trusted registry.
+    pub unshared_tenants: Vec<Tenant>,
+    /// The registries that may be used, such as "docker.io" or "10.0.0.5:5000".
     pub registries: BTreeMap<String, RegistryConfig>,
 }
 
 /// The settings of one registry.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct RegistryConfig {
     /// Where to look first, in order.
     pub mirrors: Vec<Mirror>,
@@ -71,11 +82,15 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             concurrent_layers: const { NonZeroU16::new(4).unwrap() },
+            max_calls: const { NonZeroU16::new(256).unwrap() },
             attempts: const { NonZeroU32::new(5).unwrap() },
             stall_timeout: Duration::from_secs(30),
             docker_config: None,
             ca_files: Vec::new(),
             foreign_layers: false,
+            any_registry: false,
+            private_ranges: Vec::new(),
+            unshared_tenants: Vec::new(),
             registries: BTreeMap::new(),
         }
     }
@@ -95,6 +110,12 @@ impl Config {
     pub(crate) fn registry(&self, host: &str) -> Option<&RegistryConfig> {
         let mut registries = self.registries.iter();
         registries.find_map(|(key, settings)| same_registry(key, host).then_some(settings))
+    }
+
+    /// Whether the operator has named `host`, as a registry or as a mirror.
+    pub(crate) fn lists(&self, host: &str) -> bool {
+        let mut mirrors = self.registries.values().flat_map(|settings| &settings.mirrors);
+        self.registry(host).is_some() || mirrors.any(|mirror| same_registry(&mirror.host, host))
     }
 
     pub(crate) fn allows_plain_http(&self, host: &str) -> bool {

@@ -18,6 +18,8 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 pub(crate) enum Error {
     #[error("{0}")]
     Request(String),
+    #[error("the builder has {0} calls already (`max_calls`)")]
+    Overloaded(u16),
     #[error("there is no image {0}")]
     NoImage(ImageName),
     #[error("the upload is incomplete: {0}")]
@@ -74,6 +76,7 @@ impl Error {
             Self::Request(_) | Self::Name(_) | Self::Document(Document::NotAPlatform(_)) => {
                 Reason::InvalidRequest
             }
+            Self::Overloaded(_) => Reason::Overloaded,
             Self::NoImage(_) => Reason::ImageNotFound,
             Self::Incomplete(_) => Reason::UploadIncomplete,
             Self::LayerUnavailable(_) => Reason::LayerUnavailable,

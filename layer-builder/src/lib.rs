@@ -24,6 +24,7 @@ use std::sync::Arc;
 use lamina_blobstore::{ImageName, Store, StoredImage, Tenant};
 use lamina_proto::v1::builder_service_server::BuilderServiceServer;
 use lamina_service::Services;
+use tokio::sync::Semaphore;
 
 pub use crate::{
     config::{Config, ConfigError, Mirror, RegistryConfig},
@@ -40,6 +41,7 @@ struct Shared {
     store: Store,
     registries: Registries,
     converter: Converter,
+    calls: Arc<Semaphore>,
 }
 
 impl Builder {
@@ -49,7 +51,8 @@ impl Builder {
         let config = Arc::new(config);
         let registries = Registries::new(config.clone());
         let converter = Converter::new(config.concurrent_layers);
-        Ok(Self(Arc::new(Shared { config, store, registries, converter })))
+        let calls = Arc::new(Semaphore::new(config.max_calls.get().into()));
+        Ok(Self(Arc::new(Shared { config, store, registries, converter, calls })))
     }
 
     /// `lamina.v1.BuilderService`.

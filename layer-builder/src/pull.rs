@@ -28,8 +28,9 @@ pub(crate) async fn pull(
     let Some((registry, repository)) = name.repository() else {
         return shared.find_image(&tenant, &name).await;
     };
-    let source = shared.registries.source(registry, repository, &request.credentials);
-    let is_trusted = shared.config.registry(registry).is_some_and(|settings| settings.trusted);
+    let source = shared.registries.source(registry, repository, &request.credentials)?;
+    let is_trusted = shared.config.registry(registry).is_some_and(|settings| settings.trusted)
+        && !shared.config.unshared_tenants.contains(&tenant);
 
     let pulled = async {
         let image = resolve(&source, &name, &platform).await?;

@@ -39,7 +39,7 @@ pub(crate) async fn push(
     }
 
     let credentials = &request.credentials;
-    let destination = shared.registries.destination(registry, repository, credentials);
+    let destination = shared.registries.destination(registry, repository, credentials)?;
     let push = Push { shared: &shared, image: &image, registry, destination, credentials, events };
     push.all(&version_of(&target))
         .await
@@ -117,7 +117,7 @@ impl Push<'_> {
         {
             return Ok(true);
         }
-        let source = self.shared.registries.source(registry, repository, self.credentials);
+        let source = self.shared.registries.source(registry, repository, self.credentials)?;
         let at_origin = |error: registry::Error| match error.is_not_found() {
             true => Error::LayerUnavailable(format!(
                 "it is gone from {registry}/{repository}, where it came from"

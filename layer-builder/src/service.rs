@@ -9,6 +9,8 @@ use lamina_proto::v1::{
     PushImageRequest, UploadLayerRequest, UploadLayerResponse,
     builder_service_server::BuilderService,
 };
+use lamina_service::access::{Caller, Role};
+use tokio::sync::OwnedSemaphorePermit;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::{
@@ -26,15 +28,47 @@ type Reply<T> = Result<Response<T>, Status>;
 
 pub(crate) struct Service(pub Arc<Shared>);
 
-/// Whose call this is. Callers have no identity yet, so there is one tenant.
-fn tenant_of<T>(_request: &Request<T>) -> Tenant {
-    Tenant::default()
+/// A call that the builder has taken on. It counts against `max_calls` until it is dropped.
+struct Call {
+    shared: Arc<Shared>,
+    caller: Caller,
+    _place: OwnedSemaphorePermit,
 }
 
 impl Service {
+    /// Tenants must come by way of a host, which holds them to their quotas.
+    fn admit<T>(&self, request: Request<T>) -> Result<(Call, T), Status> {
+        let (caller, message) = Caller::of(request)?;
+        caller.require(Role::Service)?;
+        let overloaded = |_| Error::Overloaded(self.0.config.max_calls.get());
+        let place = self.0.calls.clone().try_acquire_owned().map_err(overloaded)?;
+        Ok((Call { shared: self.0.clone(), caller, _place: place }, message))
+    }
+}
+
+impl Call {
     /// Starts a job whose caller gets no events.
-    async fn job(&self, tenant: Tenant) -> Result<Job, Error> {
-        Job::start(self.0.clone(), tenant, Events::default()).await
+    async fn job(&self) -> Result<Job, Error> {
+        Job::start(self.shared.clone(), self.caller.tenant().clone(), Events::default()).await
+    }
+
+    /// Streams the events of `work` on the image `name`.
+    fn stream<F>(
+        self,
+        name: &str,
+        work: impl FnOnce(Arc<Shared>, Tenant, Events) -> F,
+    ) -> EventStream
+    where
+        F: Future<Output = Result<StoredImage, Error>> + Send + 'static,
+    {
+        Events::stream(|events| {
+            work(self.shared.clone(), self.caller.about(name).clone(), events).map_ok(
+                move |stored| {
+                    drop(self);
+                    image(stored)
+                },
+            )
+        })
     }
 }
 
@@ -44,9 +78,9 @@ impl BuilderService for Service {
     type PushImageStream = EventStream;
 
     async fn prepare_image(&self, request: Request<PullImageRequest>) -> Reply<EventStream> {
-        let (shared, tenant, request) = (self.0.clone(), tenant_of(&request), request.into_inner());
-        Ok(Response::new(Events::stream(|events| {
-            pull(shared, tenant, request, events).map_ok(image)
+        let (call, request) = self.admit(request)?;
+        Ok(Response::new(call.stream(&request.name.clone(), |shared, tenant, events| {
+            pull(shared, tenant, request, events)
         })))
     }
 
@@ -54,8 +88,9 @@ impl BuilderService for Service {
         &self,
         request: Request<ImportImageRequest>,
     ) -> Reply<ImportImageResponse> {
-        let job = self.job(tenant_of(&request)).await?;
-        let outcome = import(&job, request.into_inner()).await;
+        let (call, request) = self.admit(request)?;
+        let job = call.job().await?;
+        let outcome = import(&job, request).await;
         job.end().await;
         Ok(Response::new(match outcome? {
             Import::Done(stored) => {
@@ -69,23 +104,25 @@ impl BuilderService for Service {
         &self,
         request: Request<Streaming<UploadLayerRequest>>,
     ) -> Reply<UploadLayerResponse> {
-        let job = self.job(tenant_of(&request)).await?;
-        let layer = upload(&job, request.into_inner()).await;
+        let (call, parts) = self.admit(request)?;
+        let job = call.job().await?;
+        let layer = upload(&job, parts).await;
         job.end().await;
         Ok(Response::new(UploadLayerResponse { warnings: layer?.warnings }))
     }
 
     async fn commit_image(&self, request: Request<Streaming<CommitImageRequest>>) -> Reply<Image> {
-        let job = self.job(tenant_of(&request)).await?;
-        let stored = commit(&job, request.into_inner()).await;
+        let (call, parts) = self.admit(request)?;
+        let job = call.job().await?;
+        let stored = commit(&job, parts).await;
         job.end().await;
         Ok(Response::new(image(stored?)))
     }
 
     async fn push_image(&self, request: Request<PushImageRequest>) -> Reply<EventStream> {
-        let (shared, tenant, request) = (self.0.clone(), tenant_of(&request), request.into_inner());
-        Ok(Response::new(Events::stream(|events| {
-            push(shared, tenant, request, events).map_ok(image)
+        let (call, request) = self.admit(request)?;
+        Ok(Response::new(call.stream(&request.name.clone(), |shared, tenant, events| {
+            push(shared, tenant, request, events)
         })))
     }
 }

@@ -1,11 +1,12 @@
 //! The stable token that every error carries, as a `google.rpc.ErrorInfo`.
 
-use std::{collections::HashMap, error::Error};
+use std::{collections::HashMap, error::Error, time::Duration};
 
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
 const DOMAIN: &str = "lamina";
+const RETRY_DELAY: Duration = Duration::from_secs(2);
 
 macro_rules! reasons {
     ($($(#[$doc:meta])* $name:ident = $token:literal, $code:ident;)*) => {
@@ -40,12 +41,18 @@ macro_rules! reasons {
 reasons! {
     /// A field of the request is missing or malformed.
     InvalidRequest = "INVALID_REQUEST", InvalidArgument;
+    /// The call has no token or certificate that the service knows.
+    Unauthenticated = "UNAUTHENTICATED", Unauthenticated;
+    /// The caller's role does not cover the call, or the tenant that it names.
+    AccessDenied = "ACCESS_DENIED", PermissionDenied;
     /// The service's operator does not allow what was asked for.
     NotAllowed = "NOT_ALLOWED", PermissionDenied;
     /// The host lacks a program, a device or a privilege that the request needs.
     HostUnsupported = "HOST_UNSUPPORTED", FailedPrecondition;
-    /// The service is at one of its limits. Try again later.
+    /// The service is at one of its limits. Try again after the delay in the `RetryInfo`.
     Overloaded = "OVERLOADED", ResourceExhausted;
+    /// The tenant is at one of its quotas.
+    QuotaExceeded = "QUOTA_EXCEEDED", ResourceExhausted;
     /// A disk is full, in the guest or on the service's machine.
     NoSpace = "NO_SPACE", ResourceExhausted;
     /// A stream stopped before its end.
@@ -123,7 +130,10 @@ reasons! {
 impl Reason {
     /// A status with this reason and its code.
     pub fn status(self, message: impl Into<String>) -> Status {
-        let details = ErrorDetails::with_error_info(self.token(), DOMAIN, HashMap::new());
+        let mut details = ErrorDetails::with_error_info(self.token(), DOMAIN, HashMap::new());
+        if self == Self::Overloaded {
+            details.set_retry_info(Some(RETRY_DELAY));
+        }
         Status::with_error_details(self.code(), message, details)
     }
 

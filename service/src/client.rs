@@ -1,60 +1,199 @@
 //! Channels to a service.
 
-use std::{io, time::Duration};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
 
-use futures::TryFutureExt;
+use futures::{TryFutureExt, future::BoxFuture};
+use http::{HeaderValue, Request, Response, header::AUTHORIZATION, uri::Authority};
 use hyper_util::rt::TokioIo;
+use lamina_blobstore::Tenant;
 use lamina_proto::channel::{CONNECTION_WINDOW, STREAM_WINDOW};
+use serde::Deserialize;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
+    sync::oneshot,
 };
-use tonic::transport::{Channel, Endpoint};
+use tokio_rustls::{
+    TlsConnector,
+    rustls::{self, pki_types::ServerName},
+};
+use tonic::{
+    body::Body,
+    transport::{Channel, Endpoint},
+};
+use tower::{BoxError, Service, ServiceExt};
 
-use crate::{Address, unix};
+use crate::{
+    Address, Error,
+    access::{Peer, TENANT_HEADER},
+    link::Link,
+    reload::Reloading,
+    tls, unix,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Eight times HTTP/2's default, since each frame costs a system call or a guest's interrupt.
 pub(crate) const MAX_FRAME_BYTES: u32 = 128 * 1024;
 
-/// How long a TCP peer may be silent during a call before it is pinged.
+/// How long a service may be silent during a call before it is pinged. It has 20 s to answer.
 pub(crate) const KEEPALIVE: Duration = Duration::from_secs(30);
 
-/// A channel that connects at its first call, and again whenever it must.
-pub fn connect(address: &Address) -> Channel {
-    let named = {
-        let address = address.to_string();
-        move |error: io::Error| io::Error::new(error.kind(), format!("{address}: {error}"))
-    };
-    match address.clone() {
-        Address::Unix(path) => dial(endpoint(), move || {
-            let path = path.clone();
-            async move { unix::connect(&path).await }.map_err(named.clone())
-        }),
-        Address::Tcp(authority) => {
-            dial(endpoint().http2_keep_alive_interval(KEEPALIVE), move || {
-                let authority = authority.clone();
-                async move {
-                    let stream = TcpStream::connect(authority.as_str()).await?;
-                    stream.set_nodelay(true)?;
-                    Ok(stream)
-                }
-                .map_err(named.clone())
-            })
+/// Whom a client trusts, and how it shows who it is. The files are read again when they change.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ClientConfig {
+    /// The CA of the service's certificate, in place of the system's CAs.
+    pub ca_file: Option<PathBuf>,
+    /// The client's certificate.
+    pub cert_file: Option<PathBuf>,
+    /// Its key.
+    pub key_file: Option<PathBuf>,
+    /// A file that holds a bearer token.
+    pub token_file: Option<PathBuf>,
+}
+
+/// A channel whose calls say who makes them, and for which tenant.
+#[derive(Clone)]
+pub struct Connection {
+    channel: Channel,
+    token: Option<Arc<Reloading<HeaderValue>>>,
+    tenant: Option<Tenant>,
+}
+
+impl ClientConfig {
+    /// Reads the files, which blocks. The connection is made at the first call, and again if need be.
+    pub fn connect(&self, address: &Address) -> Result<Connection, Error> {
+        let tls = matches!(address, Address::Tls(_)).then(|| self.clone().tls()).transpose()?;
+        let token = self
+            .token_file
+            .clone()
+            .map(|path| Reloading::new([path.clone()], move || bearer(&path)));
+        let (address, endpoint) =
+            (address.clone(), endpoint().http2_keep_alive_interval(KEEPALIVE));
+        let channel = dial(endpoint, move || open(address.clone(), tls.clone()));
+        Ok(Connection { channel, token: token.transpose()?, tenant: None })
+    }
+
+    fn tls(self) -> Result<Arc<Reloading<rustls::ClientConfig>>, Error> {
+        if self.cert_file.is_some() != self.key_file.is_some() {
+            return Err(Error::Settings("a client certificate and its key go together".into()));
         }
+        let paths = [&self.ca_file, &self.cert_file, &self.key_file].map(Clone::clone);
+        Reloading::new(paths.into_iter().flatten(), move || {
+            let identity = self.cert_file.as_deref().zip(self.key_file.as_deref());
+            tls::client(self.ca_file.as_deref(), identity)
+        })
     }
 }
 
-/// A channel over a connection that exists already. Once that ends, every call fails.
-pub fn connect_over(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Channel {
-    let mut io = Some(io);
-    dial(endpoint(), move || {
-        std::future::ready(io.take().ok_or_else(|| io::Error::other("the connection has ended")))
+fn bearer(path: &Path) -> Result<HeaderValue, Error> {
+    let text = fs::read_to_string(path).map_err(Error::in_file(path))?;
+    let token = text.trim_start_matches('\u{feff}').trim();
+    let header =
+        HeaderValue::try_from(format!("Bearer {token}")).ok().filter(|_| !token.is_empty());
+    let mut header = header.ok_or("a token is one line of text").map_err(Error::in_file(path))?;
+    header.set_sensitive(true);
+    Ok(header)
+}
+
+impl Connection {
+    /// The same connection, for calls on behalf of `tenant`.
+    #[must_use]
+    pub fn for_tenant(&self, tenant: &Tenant) -> Self {
+        Self { tenant: Some(tenant.clone()), ..self.clone() }
+    }
+}
+
+impl From<Channel> for Connection {
+    fn from(channel: Channel) -> Self {
+        Self { channel, token: None, tenant: None }
+    }
+}
+
+impl Service<Request<Body>> for Connection {
+    type Response = Response<Body>;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        let Self { channel, token, tenant } = self.clone();
+        Box::pin(async move {
+            if let Some(token) = token {
+                request
+                    .headers_mut()
+                    .insert(AUTHORIZATION, HeaderValue::clone(&*token.get().await?));
+            }
+            if let Some(tenant) = tenant {
+                request.headers_mut().insert(TENANT_HEADER, tenant.to_string().try_into()?);
+            }
+            Ok(channel.oneshot(request).await?)
+        })
+    }
+}
+
+/// A channel to a Unix socket, which connects at its first call and again whenever it must.
+pub fn connect(path: &Path) -> Channel {
+    let address = Address::Unix(path.into());
+    dial(endpoint().http2_keep_alive_interval(KEEPALIVE), move || open(address.clone(), None))
+}
+
+/// A channel over a connection that exists already, and a future that waits for its end.
+///
+/// The connection ends if its peer breaks the protocol, or is silent for `patience` during a call.
+pub fn connect_over(
+    io: impl AsyncRead + AsyncWrite + Send + 'static,
+    patience: Duration,
+) -> (Channel, BoxFuture<'static, ()>) {
+    let (alive, ended) = oneshot::channel::<()>();
+    let endpoint = endpoint().http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(patience);
+    let channel = over(endpoint, Link::new(io, Peer::default()).holding(alive));
+    (channel, Box::pin(async { _ = ended.await }))
+}
+
+pub(crate) fn over(endpoint: Endpoint, link: Link) -> Channel {
+    let mut link = Some(link);
+    dial(endpoint, move || {
+        std::future::ready(link.take().ok_or_else(|| io::Error::other("the connection has ended")))
     })
 }
 
-fn endpoint() -> Endpoint {
+async fn open(
+    address: Address,
+    tls: Option<Arc<Reloading<rustls::ClientConfig>>>,
+) -> io::Result<Link> {
+    let opened = match &address {
+        Address::Unix(path) => unix::connect(path).await.map(|it| Link::new(it, Peer::default())),
+        Address::Tcp(authority) | Address::Tls(authority) => open_tcp(authority, tls).await,
+    };
+    opened.map_err(|error| io::Error::new(error.kind(), format!("{address}: {error}")))
+}
+
+async fn open_tcp(
+    authority: &Authority,
+    tls: Option<Arc<Reloading<rustls::ClientConfig>>>,
+) -> io::Result<Link> {
+    let stream = TcpStream::connect(authority.as_str()).await?;
+    stream.set_nodelay(true)?;
+    let Some(tls) = tls else { return Ok(Link::new(stream, Peer::default())) };
+    let name = authority.host().trim_matches(['[', ']']).to_owned();
+    let name = ServerName::try_from(name).map_err(io::Error::other)?;
+    let stream = TlsConnector::from(tls.get().await?).connect(name, stream).await?;
+    Ok(Link::new(stream, Peer::default()))
+}
+
+pub(crate) fn endpoint() -> Endpoint {
     Endpoint::from_static("http://localhost")
         .connect_timeout(CONNECT_TIMEOUT)
         .max_frame_size(MAX_FRAME_BYTES)
@@ -62,10 +201,9 @@ fn endpoint() -> Endpoint {
         .initial_connection_window_size(CONNECTION_WINDOW)
 }
 
-fn dial<Io, F>(endpoint: Endpoint, mut open: impl FnMut() -> F + Send + 'static) -> Channel
+fn dial<F>(endpoint: Endpoint, mut open: impl FnMut() -> F + Send + 'static) -> Channel
 where
-    F: Future<Output = io::Result<Io>> + Send,
-    Io: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    F: Future<Output = io::Result<Link>> + Send,
 {
     endpoint.connect_with_connector_lazy(tower::service_fn(move |_| open().map_ok(TokioIo::new)))
 }

@@ -1,12 +1,40 @@
-//! What Lamina's services share: addresses, listeners, clients, configuration and logging.
+//! What Lamina's services share: addresses, listeners, clients, identities, settings and logging.
 
+pub mod access;
 mod address;
 mod client;
 pub mod config;
+mod link;
+mod listener;
 pub mod logging;
+pub mod ranges;
+mod reload;
 mod server;
+mod tls;
 pub mod unix;
 
 pub use address::{Address, InvalidAddress};
-pub use client::{connect, connect_over};
-pub use server::{ListenError, Listener, Services, serve, serve_in_memory};
+pub use client::{ClientConfig, Connection, connect, connect_over};
+pub use listener::{ListenConfig, Listener};
+pub use server::{Services, serve, serve_in_memory};
+
+/// A service or a client could not be set up, or could not go on.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The socket failed.
+    #[error("cannot serve on {0}")]
+    Listen(Address, #[source] std::io::Error),
+    /// The settings contradict each other, or are unsafe.
+    #[error("{0}")]
+    Settings(String),
+    /// A certificate, a key, a token or a list of identities cannot be used.
+    #[error("cannot use {}: {}", .0.display(), .1)]
+    File(std::path::PathBuf, String),
+}
+
+impl Error {
+    fn in_file<E: std::fmt::Display>(path: &std::path::Path) -> impl Fn(E) -> Self {
+        move |cause| Self::File(path.into(), cause.to_string().trim_end().into())
+    }
+}

@@ -1,9 +1,12 @@
 //! What a host's operator decides.
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroU16, path::PathBuf, time::Duration};
 
 use bytesize::ByteSize;
+use lamina_blobstore::Tenant;
 use serde::{Deserialize, Serialize};
+
+use crate::{admission::Limits, jail};
 
 /// A host's settings. The defaults are those of a service that strangers call.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,13 +19,24 @@ pub struct Config {
     pub allow_published_ports: bool,
     /// Let sandboxes use QEMU's user networking, which reaches all that the host does.
     pub allow_user_network: bool,
-    /// The folders under which volumes and folder uppers may lie.
+    /// The folders under which volumes and folder uppers may lie. A part `{tenant}` is the caller's.
     pub shared_roots: Vec<PathBuf>,
     /// How long a guest has to come up.
     #[serde(with = "humantime_serde")]
     pub boot_timeout: Duration,
     /// How much of each command's output is kept.
     pub log_size: ByteSize,
+    /// How often the cache is checked for damage. Zero means never.
+    #[serde(with = "humantime_serde")]
+    pub scrub_interval: Duration,
+    /// How many VMs boot at once.
+    pub concurrent_boots: Option<NonZeroU16>,
+    /// How many starts may be under way or waiting. Further ones are refused.
+    pub max_starts: NonZeroU16,
+    pub(crate) capacity: Limits,
+    pub(crate) quota: Limits,
+    pub(crate) tenants: BTreeMap<Tenant, Limits>,
+    pub(crate) jail: jail::Config,
     pub(crate) defaults: Defaults,
     /// The filtered networks.
     pub network: lamina_net::Config,
@@ -38,6 +52,13 @@ impl Default for Config {
             shared_roots: Vec::new(),
             boot_timeout: Duration::from_secs(60),
             log_size: ByteSize::mib(8),
+            scrub_interval: Duration::from_hours(24),
+            concurrent_boots: None,
+            max_starts: const { NonZeroU16::new(256).unwrap() },
+            capacity: Limits::default(),
+            quota: Limits::default(),
+            tenants: BTreeMap::new(),
+            jail: jail::Config::default(),
             defaults: Defaults::default(),
             network: lamina_net::Config::default(),
             cache: lamina_cache::Config::default(),

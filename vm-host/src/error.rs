@@ -24,6 +24,8 @@ pub(crate) enum Error {
     Unsupported(String),
     #[error("{0}")]
     Overloaded(String),
+    #[error("{0}")]
+    Quota(String),
     #[error("there is no image {0}")]
     ImageNotFound(String),
     #[error("{0}")]
@@ -65,6 +67,12 @@ impl Error {
     /// A failed call to a builder.
     pub fn builder(status: Status) -> Self {
         match Reason::of(&status) {
+            // The host's own identity is at fault, not its caller's.
+            Some(Reason::Unauthenticated | Reason::AccessDenied) => Self::transport(
+                Reason::BuilderUnavailable,
+                "the builder refuses this host",
+                &status,
+            ),
             Some(reason) => Self::Reported(reason, status.message().into()),
             None => {
                 Self::transport(Reason::BuilderUnavailable, "the builder is unavailable", &status)
@@ -110,6 +118,7 @@ impl Error {
                 Reason::Overloaded
             }
             Self::Unsupported(_) | Self::Network(_) => Reason::HostUnsupported,
+            Self::Quota(_) => Reason::QuotaExceeded,
             Self::ImageNotFound(_) => Reason::ImageNotFound,
             Self::ImageInvalid(_) => Reason::ImageInvalid,
             Self::SandboxNotFound(_) => Reason::SandboxNotFound,

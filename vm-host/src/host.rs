@@ -7,16 +7,18 @@ use std::{
 
 use lamina_blobstore::Store;
 use lamina_cache::Cache;
-use lamina_proto::v1::builder_service_client::BuilderServiceClient;
-use lamina_service::Services;
-use tonic::transport::Channel;
+use lamina_service::{Connection, Services};
 
 use crate::{
-    Config, api,
+    Config,
+    admission::Boots,
+    api,
+    builders::Builders,
     error::{Context, Error},
-    sandbox,
+    image::KnownImages,
     state::{Changes, Sandboxes},
     task::blocking,
+    upkeep,
 };
 
 /// Runs sandboxes on this machine. They go on running when it is dropped.
@@ -28,7 +30,9 @@ pub(crate) struct Core {
     pub kernel: PathBuf,
     pub store: Store,
     pub cache: Cache,
-    pub builder: BuilderServiceClient<Channel>,
+    pub builders: Builders,
+    pub known_images: KnownImages,
+    pub boots: Boots,
     pub sandboxes: Sandboxes,
     pub changes: Changes,
 }
@@ -39,31 +43,32 @@ pub(crate) struct Core {
 pub struct OpenError(#[from] Error);
 
 impl Host {
-    /// Opens `home`, with whatever sandboxes it holds. Neither the kernel, the store nor the builder
+    /// Opens `home`, with whatever sandboxes it holds. Neither the kernel, the store nor a builder
     /// is touched until a call needs it.
     pub async fn open(
         home: &Path,
         config: Config,
         kernel: PathBuf,
         store: Store,
-        builder: Channel,
+        builders: Vec<Connection>,
     ) -> Result<Self, OpenError> {
         let home = std::path::absolute(home).at("find", home)?;
         let cache = Cache::new(&home.join("cache"), store.clone(), config.cache.clone());
-        let sandboxes = blocking(move || {
-            let sandboxes = Sandboxes::open(&home.join("sandboxes"))?;
-            sandboxes.sweep().map(|()| sandboxes)
-        });
+        let known_images = KnownImages::new(&home.join("images"));
+        let sandboxes = blocking(move || Sandboxes::open(&home.join("sandboxes")));
         let core = Arc::new(Core {
+            boots: Boots::new(&config),
             config,
             kernel: std::path::absolute(&kernel).at("find", &kernel)?,
             store,
             cache,
-            builder: BuilderServiceClient::new(builder),
+            builders: Builders::new(builders),
+            known_images,
             sandboxes: sandboxes.await?,
             changes: Changes::default(),
         });
-        tokio::spawn(sandbox::renew_holds(Arc::downgrade(&core)));
+        core.sweep().await?;
+        upkeep::start(&core);
         Ok(Self(core))
     }
 

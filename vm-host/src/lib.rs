@@ -4,17 +4,21 @@
 //! runs, a supervisor process that owns its VM. So a host can exit and come back, and several can
 //! share one home.
 
+mod admission;
 mod api;
+mod builders;
 mod config;
 mod error;
 mod host;
 mod image;
+mod jail;
 mod machine;
 mod process;
 mod sandbox;
 mod state;
 mod supervisor;
 mod task;
+mod upkeep;
 mod vm;
 
 pub use config::Config;

@@ -70,6 +70,10 @@ impl Machine {
     }
 }
 
+pub(crate) fn cpus() -> usize {
+    rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count() as usize)
+}
+
 /// Some clouds offer a `/dev/kvm` that opens and then hangs every stock kernel, so the CPU is asked too.
 fn probe_kvm() -> Result<(), String> {
     let cpus = File::open("/proc/cpuinfo")

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind::NotFound, Write},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime},
@@ -54,7 +54,7 @@ impl Folder {
     pub fn put(&self, key: &Key, parts: &[Bytes], durability: Durability) -> io::Result<()> {
         let staging = self.root.join(STAGING);
         let mut builder = tempfile::Builder::new();
-        // The umask decides who else may use the store.
+        // The umask decides whether the group may use the store.
         builder.permissions(fs::Permissions::from_mode(0o666));
         let mut file = in_folder(&staging, || builder.tempfile_in(&staging))?;
         parts.iter().try_for_each(|part| file.write_all(part))?;
@@ -144,7 +144,8 @@ fn in_folder<T>(folder: &Path, mut create: impl FnMut() -> io::Result<T>) -> io:
             return Ok(created);
         }
         let missing = folder.ancestors().take_while(|folder| !folder.exists()).count();
-        if_found(fs::create_dir_all(folder))?;
+        // Others stay out, as VMMs that run as users of their own must.
+        if_found(fs::DirBuilder::new().recursive(true).mode(0o770).create(folder))?;
         folder.ancestors().skip(1).take(missing).try_for_each(sync_folder)?;
     }
     create()

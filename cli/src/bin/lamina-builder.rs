@@ -3,9 +3,10 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use lamina::Settings;
+use lamina::Common;
 use lamina_blobstore::Store;
 use lamina_builder::Builder;
+use lamina_service::{Listener, config::Settings};
 
 /// Converts OCI images into the store, for hosts that ask
 #[derive(Parser)]
@@ -19,11 +20,9 @@ struct Args {
 fn main() -> ExitCode {
     let args = Args::parse();
     lamina::run_service(async {
-        let settings: Settings =
-            lamina_service::config::load(args.config.as_deref(), "LAMINA_BUILDER")?;
-        let config = settings.library()?;
-        let listener = settings.listen().await?;
-        let builder = Builder::new(config, Store::open(&settings.store).await?)?;
-        lamina::serve(listener, builder.services(), settings.drain_timeout).await
+        let mut settings = Settings::load(args.config.as_deref(), "LAMINA_BUILDER")?;
+        let (listen, common) = (settings.take()?, settings.take::<Common>()?);
+        let builder = Builder::new(settings.finish()?, Store::open(&common.store).await?)?;
+        lamina::serve(Listener::bind(listen).await?, builder.services(), common.drain_timeout).await
     })
 }

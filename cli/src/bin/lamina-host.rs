@@ -1,15 +1,13 @@
 //! The host as a service of its own.
 
-use std::{
-    path::{self, PathBuf},
-    process::ExitCode,
-};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::ensure;
 use clap::Parser;
+use lamina::Common;
 use lamina_blobstore::Store;
 use lamina_host::Host;
-use lamina_service::Address;
+use lamina_service::{Address, ClientConfig, Listener, config::Settings};
 use serde::Deserialize;
 
 /// Runs this machine's sandboxes, and serves the lamina.v1 API
@@ -21,33 +19,31 @@ struct Args {
     config: Option<PathBuf>,
 }
 
+/// What the host is connected to.
 #[derive(Deserialize)]
-struct Settings {
-    builder: Address,
+struct Wiring {
+    builders: Vec<Address>,
+    #[serde(default)]
+    builder_client: ClientConfig,
     home: PathBuf,
     kernel: Option<PathBuf>,
-    #[serde(flatten)]
-    service: lamina::Settings,
 }
 
 fn main() -> ExitCode {
     lamina_host::run_if_helper();
     let args = Args::parse();
     lamina::run_service(async {
-        let Settings { builder, home, kernel, service } =
-            lamina_service::config::load(args.config.as_deref(), "LAMINA_HOST")?;
-        let config = service.library()?;
-        let kernel = path::absolute(kernel.map_or_else(lamina_kernel::find, Ok)?)?;
+        let mut settings = Settings::load(args.config.as_deref(), "LAMINA_HOST")?;
+        let (listen, common) = (settings.take()?, settings.take::<Common>()?);
+        let Wiring { builders, builder_client, home, kernel } = settings.take()?;
+        let config = settings.finish()?;
+        let kernel = kernel.map_or_else(lamina_kernel::find, Ok)?;
         ensure!(kernel.is_file(), "the guest kernel {} is not a file", kernel.display());
-        let store = Store::open(&service.store).await?;
-        let host = Host::open(
-            &path::absolute(home)?,
-            config,
-            kernel,
-            store,
-            lamina_service::connect(&builder),
-        )
-        .await?;
-        lamina::serve(service.listen().await?, host.services(), service.drain_timeout).await
+        let builders = builders.iter().map(|address| builder_client.connect(address));
+        let builders = builders.collect::<Result<_, _>>()?;
+
+        let store = Store::open(&common.store).await?;
+        let host = Host::open(&home, config, kernel, store, builders).await?;
+        lamina::serve(Listener::bind(listen).await?, host.services(), common.drain_timeout).await
     })
 }

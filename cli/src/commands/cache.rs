@@ -1,12 +1,16 @@
 //! `lamina cache`.
 
-use anyhow::Result;
-use lamina_proto::v1::{CachedBlob, ListBlobsRequest};
+use anyhow::{Result, ensure};
+use lamina_proto::v1::{
+    CachedBlob, ListBlobsRequest, PruneCacheRequest, ScrubCacheRequest, ScrubCacheResponse,
+    scrub_cache_response::Damage,
+};
+use serde_json::json;
 
 use super::Format;
 use crate::{
     client::{Client, all_pages},
-    output::{Table, json, words},
+    output::{self, Table, json, words},
 };
 
 #[derive(clap::Subcommand)]
@@ -17,14 +21,56 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Evict every blob that no sandbox needs
+    Prune {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Hash every blob, and fetch what is damaged again
+    Scrub {
+        #[command(flatten)]
+        format: Format,
+    },
 }
 
 impl Command {
     pub async fn run(self, client: &Client) -> Result<u8> {
         match self {
-            Self::Ls { format } => list(client, format).await.map(|()| 0),
+            Self::Ls { format } => list(client, format).await?,
+            Self::Prune { format } => prune(client, format).await?,
+            Self::Scrub { format } => scrub(client, format).await?,
+        }
+        Ok(0)
+    }
+}
+
+async fn prune(client: &Client, format: Format) -> Result<()> {
+    let freed = client.cache().prune_cache(PruneCacheRequest {}).await?.into_inner();
+    if format.json {
+        return Ok(json::print(&json!({ "blobs": freed.blobs, "size_bytes": freed.size_bytes }))?);
+    }
+    Ok(output::line(&format!("evicted {} blobs, {}", freed.blobs, words::size(freed.size_bytes)))?)
+}
+
+async fn scrub(client: &Client, format: Format) -> Result<()> {
+    let ScrubCacheResponse { checked_blobs, damaged } =
+        client.cache().scrub_cache(ScrubCacheRequest {}).await?.into_inner();
+    if format.json {
+        let view = |it: &Damage| json!({ "id": it.id, "scope": it.scope, "failure": it.failure });
+        json::print(
+            &json!({ "checked_blobs": checked_blobs, "damaged": json::list(&damaged, view) }),
+        )?;
+    } else {
+        output::line(&format!("checked {checked_blobs} blobs"))?;
+        for Damage { id, failure, .. } in &damaged {
+            output::line(&match failure.as_str() {
+                "" => format!("blob {id} was damaged, and is mended"),
+                why => format!("blob {id} is damaged: {why}"),
+            })?;
         }
     }
+    ensure!(damaged.iter().all(|it| it.failure.is_empty()), "some damage could not be mended");
+    Ok(())
 }
 
 async fn list(client: &Client, format: Format) -> Result<()> {

@@ -96,7 +96,7 @@ impl PullArgs {
                 local::import(client, source, &self.name.unwrap_or_default(), &platform, &progress)
                     .await?;
             PullImageRequest {
-                name: image.digest,
+                name: image.name,
                 policy: PullPolicy::Never.into(),
                 platform,
                 credentials: Vec::new(),

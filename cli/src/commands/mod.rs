@@ -19,7 +19,10 @@ use crate::{client::Client, failure};
 
 const ENVIRONMENT: &str = "\
 Environment:
-  LAMINA_SERVER  The service to use: unix:PATH or http://HOST:PORT [default: the embedded one]
+  LAMINA_SERVER  The service to use: unix:PATH or https://HOST:PORT [default: the embedded one]
+  LAMINA_TOKEN_FILE, LAMINA_CERT_FILE, LAMINA_KEY_FILE, LAMINA_CA_FILE
+                 Who you are to that service, and the CA of its certificate
+  LAMINA_TENANT  The tenant that an admin acts for
   LAMINA_HOME    Sandboxes, the cache and the default store [default: ~/.local/share/lamina]
   LAMINA_STORE   Another store: a folder or s3://BUCKET/PREFIX
   LAMINA_KERNEL  Another guest kernel than the one that `lamina setup` builds
@@ -37,7 +40,7 @@ pub enum Cli {
     /// Pull, list, push and remove images
     #[command(subcommand)]
     Image(image::Command),
-    /// Look at the host's copies of blobs
+    /// List, evict and check the host's copies of blobs
     #[command(subcommand)]
     Cache(cache::Command),
     /// Collect the store's garbage, or check it for damage
@@ -56,7 +59,10 @@ pub enum Cli {
 impl Cli {
     /// Gives the exit status.
     pub fn run(self) -> Result<u8> {
-        lamina_service::logging::init(if matches!(self, Self::Serve) { "info" } else { "off" });
+        match self {
+            Self::Serve => lamina_service::logging::init_service(),
+            _ => lamina_service::logging::init("off"),
+        }
         match self {
             Self::Run(args) => block_on(Client::with(async |client| args.run(client).await)),
             Self::Sandbox(command) => {

@@ -3,7 +3,7 @@
 use std::{fs::Permissions, os::unix::fs::PermissionsExt};
 
 use anyhow::{Context, Result};
-use lamina_service::{Address, Listener};
+use lamina_service::{ListenConfig, Listener};
 
 use crate::home::Home;
 
@@ -11,7 +11,7 @@ pub async fn run() -> Result<()> {
     lamina_kernel::find()?;
     let home = Home::locate()?;
     let services = home.services().await?;
-    let listener = Listener::bind(&Address::Unix(home.socket())).await?;
+    let listener = Listener::bind(ListenConfig::unix(home.socket())).await?;
     // A caller can mount any folder that this user can read.
     let private = tokio::fs::set_permissions(home.socket(), Permissions::from_mode(0o600)).await;
     private.context("cannot make the socket private")?;

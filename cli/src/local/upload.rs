@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use lamina_builder::oci::Platform;
 use lamina_proto::{
-    MAX_DATA_BYTES,
+    MAX_DATA_BYTES, Reason,
     v1::{
         Image, ImportImageRequest, LayerProgress, LayerSource, UploadLayerRequest,
         layer_progress::Phase, upload_layer_request::Part,
@@ -21,9 +21,10 @@ use super::{
     layout,
     source::Format,
 };
-use crate::{client::Client, output::Progress};
+use crate::{client::Client, failure, output::Progress};
 
 const PARALLEL_UPLOADS: usize = 4;
+const ATTEMPTS: u32 = 3;
 
 /// An empty `name` leaves the image known by its digest, and an empty `platform` is this machine's.
 pub async fn import(
@@ -55,10 +56,22 @@ pub async fn import(
             .layers
             .get(&layer.digest)
             .context("the server asked for a layer of another image")?;
-        upload(client, files.open(file).context(unreadable.clone())?, layer, progress).await
+        let mut attempt = 1;
+        loop {
+            let content = files.open(file).context(unreadable.clone())?;
+            match upload(client, content, layer.clone(), progress).await {
+                Err(error) if attempt < ATTEMPTS && is_worth_a_retry(&error) => attempt += 1,
+                outcome => return outcome,
+            }
+        }
     });
     uploads.buffer_unordered(PARALLEL_UPLOADS).try_collect::<()>().await?;
     register().await?.image.context("the server lost a layer that it had just converted; try again")
+}
+
+/// A host cannot send an upload to a second builder, as it keeps none of it.
+fn is_worth_a_retry(error: &anyhow::Error) -> bool {
+    failure::reason(error) == Some(Reason::BuilderUnavailable)
 }
 
 pub(super) fn open(source: &Source, platform: &Platform) -> Result<(Files, LocalImage)> {

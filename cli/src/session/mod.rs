@@ -15,6 +15,7 @@ use lamina_proto::{
         exec_request::{Attach, Part},
         exit,
         process_event::Event,
+        stop_cause::Kind,
     },
 };
 use rustix::process::Signal;
@@ -212,9 +213,13 @@ pub fn conclude(exit: Exit, stop: Option<StopCause>) -> u8 {
     }
     if exit.sandbox_stopped {
         let cause = stop
+            .as_ref()
             .map(|stop| format!(": {}\n{}", stop.message, stop.console_tail))
             .unwrap_or_default();
         notice(&format!("the sandbox stopped under the command{cause}"));
+    }
+    if stop.is_some_and(|stop| stop.kind() == Kind::StoreFailed) {
+        return failure::NOT_RUN;
     }
     let status = match exit.status {
         Some(exit::Status::Code(code)) => Some(code),

@@ -10,7 +10,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{self, AtFlags, FileType, Mode, OFlags},
+    fs::{self, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps},
     io::Errno,
 };
 
@@ -56,8 +56,13 @@ impl Folder {
         })
     }
 
-    pub fn symlink(&self, name: &OsStr, target: &Path) -> io::Result<()> {
-        self.replace(name, |draft| Ok(fs::symlinkat(target, &self.0, draft)?))
+    pub fn symlink(&self, name: &OsStr, target: &Path, mtime: u64) -> io::Result<()> {
+        let time = Timespec { tv_sec: mtime.try_into().unwrap_or(i64::MAX), tv_nsec: 0 };
+        let times = Timestamps { last_access: time, last_modification: time };
+        self.replace(name, |draft| {
+            fs::symlinkat(target, &self.0, draft)?;
+            Ok(fs::utimensat(&self.0, draft, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+        })
     }
 
     pub fn hardlink(&self, name: &OsStr, folder: &Self, original: &OsStr) -> io::Result<()> {

@@ -96,7 +96,8 @@ impl Tree<'_> {
                 attributes.apply(&file)
             })?,
             EntryType::Symlink => {
-                parent.symlink(name, &entry.link_name()?.context("the link has no target")?)?
+                let target = entry.link_name()?.context("the link has no target")?;
+                parent.symlink(name, &target, entry.header().mtime()?)?
             }
             EntryType::Link => {
                 let original =

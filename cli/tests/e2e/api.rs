@@ -108,7 +108,7 @@ fn bad_calls() -> Vec<(&'static str, Value, Reason)> {
         ("SandboxService/CreateSandbox", allow("127.0.0.1"), NotAllowed),
         ("SandboxService/GetSandbox", json!({ "sandbox": "absent" }), SandboxNotFound),
         ("SandboxService/GetSandbox", json!({}), InvalidRequest),
-        ("SandboxService/GetSandboxUsage", json!({ "sandbox": "down" }), SandboxNotRunning),
+        ("SandboxService/GetSandboxUsage", json!({ "sandbox": "absent" }), SandboxNotFound),
         ("SandboxService/ListSandboxes", json!({ "page_token": "not a token" }), InvalidRequest),
         ("SandboxService/WatchSandboxes", json!({ "sandbox": "absent" }), SandboxNotFound),
         ("SandboxService/ExtendSandbox", json!({ "sandbox": "down", "lifetime": "60s" }), SandboxNotRunning),

@@ -5,12 +5,7 @@ use std::fs;
 use lamina_host::Machine;
 use rustix::process::Signal;
 
-use crate::support::{
-    Home, Program, Registry, Running, S3, Vmm, free_port, on_both_vmms, reference_layout,
-};
-
-const BUILDER: &str = env!("CARGO_BIN_EXE_lamina-builder");
-const HOST: &str = env!("CARGO_BIN_EXE_lamina-host");
+use crate::support::{Home, Registry, S3, Vmm, free_port, on_both_vmms, reference_layout};
 
 const USE_THE_TOOLS: &str = r#"set -e
     cd /tmp
@@ -25,47 +20,6 @@ fn push_reference(registry: &Registry) -> String {
     registry.push(&format!("oci:{}:latest", reference_layout().display()), "reference")
 }
 
-fn service(home: &Home, program: &str, settings: &str) -> Program {
-    let file = home.scratch(if program == HOST { "host.toml" } else { "builder.toml" });
-    fs::write(&file, settings).unwrap();
-    home.program(program, &["--config", file.to_str().unwrap()]).env("LAMINA_LOG", "info")
-}
-
-fn start(service: Program) -> Running {
-    let mut process = service.spawn();
-    process.wait_for("listening on");
-    process
-}
-
-fn socket(home: &Home, name: &str) -> String {
-    format!("unix:{}", home.scratch(name).display())
-}
-
-fn builder(home: &Home, store: &str) -> Program {
-    service(
-        home,
-        BUILDER,
-        &format!("listen = '{}'\nstore = '{store}'", socket(home, "builder.sock")),
-    )
-}
-
-fn host(home: &Home, store: &str) -> Program {
-    let [listen, builder] = ["host.sock", "builder.sock"].map(|name| socket(home, name));
-    let folder = home.path().display();
-    service(
-        home,
-        HOST,
-        &format!(
-            "listen = '{listen}'\nbuilder = '{builder}'\nhome = '{folder}'\nstore = '{store}'"
-        ),
-    )
-}
-
-/// A CLI with no store and no kernel, so that all it does goes through `server`.
-fn client_of(server: &str) -> Home {
-    Home::new().env("LAMINA_SERVER", server).env("LAMINA_KERNEL", "")
-}
-
 #[test]
 fn the_reference_image_runs_embedded() {
     let (home, registry) = (Home::new(), Registry::start());
@@ -78,13 +32,13 @@ fn the_reference_image_runs_on_separate_services_and_s3() {
     let (s3, registry) = (S3::start(), Registry::start());
     let home = S3::use_at(&s3.address, Home::new());
     let server = format!("http://127.0.0.1:{}", free_port());
-    let host = host(&home, S3::STORE)
+    let host = home
+        .host(&["builder"])
         .env("LAMINA_HOST_LISTEN", &server)
         .env("LAMINA_HOST_INSECURE", "true");
-    let services =
-        [builder(&home, S3::STORE), host.env("LAMINA_HOST_ALLOW_EMULATION", "true")].map(start);
+    let services = [home.builder("builder").serve(), host.serve()];
 
-    let client = client_of(&server);
+    let client = home.client().env("LAMINA_SERVER", &server);
     assert_eq!(client.run(&[], &push_reference(&registry), USE_THE_TOOLS).ok(), TOOLS_WORK);
     assert!(!client.path().exists() && !home.path().join("store").exists());
 
@@ -100,17 +54,12 @@ fn the_reference_image_runs_on_separate_services_and_s3() {
 on_both_vmms!(a_host_drains_and_outlives_its_builder);
 fn a_host_drains_and_outlives_its_builder(vmm: Vmm) {
     let home = Home::on(vmm);
-    let store = home.scratch("store").display().to_string();
-    let mut host = start(
-        host(&home, &store)
-            .env("LAMINA_HOST_ALLOW_EMULATION", "true")
-            .env("LAMINA_HOST_DRAIN_TIMEOUT", "10m"),
-    );
-    let client = client_of(&socket(&home, "host.sock"));
+    let mut host = home.host(&["builder"]).env("LAMINA_HOST_DRAIN_TIMEOUT", "10m").serve();
+    let client = home.client();
     let image = client.busybox();
 
     client.run(&[], &image, "true").fails(125, "BUILDER_UNAVAILABLE").expect(125, "builder.sock");
-    let builder = start(builder(&home, &store));
+    let builder = home.builder("builder").serve();
     let digest = client.lamina(&["image", "pull", &image]).ok();
     drop(builder);
 
@@ -126,19 +75,36 @@ fn a_host_drains_and_outlives_its_builder(vmm: Vmm) {
 #[test]
 fn a_service_allows_only_what_its_settings_do() {
     let home = Home::new();
-    let store = home.scratch("store").display().to_string();
-    let tcp = "http://127.0.0.1:0";
-    builder(&home, &store).env("LAMINA_BUILDER_LISTEN", tcp).fails(1, "insecure = true");
-    host(&home, &store).env("LAMINA_HOST_LISTEN", tcp).fails(1, "insecure = true");
-    host(&home, &store).env("LAMINA_HOST_ALLOW_EMULATOIN", "true").fails(1, "allow_emulatoin");
-
-    let _services = [builder(&home, &store), host(&home, &store)].map(start);
-    let client = client_of(&socket(&home, "host.sock"));
-    let (image, volume) = (client.busybox(), format!("{store}:/store"));
+    let host = home.host(&["builder"]).env("LAMINA_HOST_ALLOW_EMULATION", "false");
+    let (_services, client) = ([home.builder("builder").serve(), host.serve()], home.client());
+    let (image, volume) = (client.busybox(), format!("{}:/home", home.path().display()));
     client.run(&["-v", &volume], &image, "true").fails(125, "NOT_ALLOWED");
     client.run(&["-p", "80"], &image, "true").fails(125, "NOT_ALLOWED");
     match Machine::probe().kvm {
         Ok(()) => client.run(&[], &image, "true").output().expect(0, ""),
         Err(_) => client.run(&[], &image, "true").fails(125, "emulation"),
     };
+}
+
+#[test]
+fn a_mistake_in_the_settings_is_named_with_its_line() {
+    let home = Home::new();
+    let with_line = |line: &str| {
+        let (host, file) = (home.host(&[]), home.scratch("host.toml"));
+        let text = format!("\u{feff}{}{line}\n", fs::read_to_string(&file).unwrap());
+        fs::write(file, text.replace('\n', "\r\n")).unwrap();
+        host
+    };
+    let mistakes = [
+        "allow_emulatoin = true",
+        "drain_timeout = 'soon'",
+        "cache.max_size = 'lots'",
+        "insecure = 1",
+    ];
+    for mistake in mistakes {
+        with_line(mistake).fails(1, "host.toml: TOML parse error at line 6").expect(1, mistake);
+    }
+    home.host(&[]).env("LAMINA_HOST_CACHE__MAX_SIZ", "1GiB").fails(1, "max_siz");
+    with_line("cache = { max_size = '1.5 GB', min_free = 4096, outage_timeout = '1m 30s' }")
+        .serve();
 }

@@ -3,7 +3,6 @@
 use std::{collections::BTreeSet, fs, thread};
 
 use lamina_proto::v1::{ListSandboxesRequest, sandbox::State};
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{Home, Sandbox, Server, Vmm, eventually, on_both_vmms};
@@ -161,22 +160,6 @@ fn a_stop_gives_commands_their_grace_and_keeps_their_logs() {
     start("");
     sandbox.command("stop", &["-t", "1s"]).ok();
     assert_eq!(exits()[1]["signal"], 9);
-}
-
-#[test]
-fn a_command_outlives_the_server_that_started_it() {
-    let home = Home::new();
-    let server = Server::start(&home);
-    let sandbox = home.create(&[], &home.busybox());
-    let script = "echo before; until [ -e /go ]; do sleep 0.1; done; echo after; exit 4";
-    let mut client = sandbox.exec(&[], script).spawn();
-    client.wait_for("before");
-    server.process.signal(Signal::KILL);
-    client.wait().expect(125, "cannot talk to the server");
-
-    let _successor = Server::start(&home);
-    sandbox.sh("touch /go");
-    assert_eq!(sandbox.command("attach", &["1"]).fails(4, "").stdout, "before\nafter\n");
 }
 
 #[test]

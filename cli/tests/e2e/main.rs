@@ -16,3 +16,5 @@ mod registries;
 mod roots;
 mod storage;
 mod support;
+mod survival;
+mod tenants;

@@ -6,7 +6,10 @@
 mod archive;
 mod documents;
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
 
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
@@ -16,6 +19,7 @@ use lamina_proto::v1::{
     CommitImageRequest,
     commit_image_request::{Header, Part},
 };
+use tokio::time::timeout;
 use tonic::Streaming;
 
 use crate::{
@@ -26,6 +30,9 @@ use crate::{
 };
 
 type Parts = Streaming<CommitImageRequest>;
+
+/// A guest may be silent for long while it walks its upper, but not hold a call open for ever.
+const STALL_TIMEOUT: Duration = Duration::from_mins(5);
 
 pub(crate) async fn commit(job: &Job, mut parts: Parts) -> Result<StoredImage> {
     let Part::Header(header) = next(&mut parts).await? else {
@@ -116,8 +123,10 @@ fn tar(mut parts: Parts) -> impl Stream<Item = Result<Bytes>> {
 }
 
 async fn next(parts: &mut Parts) -> Result<Part> {
-    let message =
-        parts.message().await.map_err(|status| Error::Incomplete(status.message().to_owned()))?;
+    let message = timeout(STALL_TIMEOUT, parts.message())
+        .await
+        .map_err(|_| Error::Incomplete(format!("it stalled for {STALL_TIMEOUT:?}")))?
+        .map_err(|status| Error::Incomplete(status.message().to_owned()))?;
     let message = message.ok_or_else(|| Error::Incomplete("it stopped before its end".into()))?;
     message.part.ok_or_else(|| Error::Request("a part is empty".into()))
 }

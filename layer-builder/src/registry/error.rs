@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use reqwest::{StatusCode, Url, header::RETRY_AFTER};
 use serde::Deserialize;
 
-use super::reply::Reply;
+use super::{reach, reply::Reply};
 
 const MAX_ERROR_BODY_BYTES: u64 = 16 * 1024;
 const MAX_DETAIL_CHARS: usize = 300;
@@ -53,9 +53,14 @@ impl Problem {
         // The outer causes only say which layer of the client passed the error on.
         let error = error.without_url();
         let causes =
-            std::iter::successors(Some(&error as &dyn std::error::Error), |&cause| cause.source());
-        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-        if error.is_connect() { Self::Unreachable(cause) } else { Self::Cut(cause) }
+            std::iter::successors(Some(&error as &(dyn std::error::Error + 'static)), |&cause| {
+                cause.source()
+            });
+        match causes.last().unwrap_or(&error) {
+            cause if cause.is::<reach::Refused>() => Self::NotAllowed(reach::REFUSAL),
+            cause if error.is_connect() => Self::Unreachable(cause.to_string()),
+            cause => Self::Cut(cause.to_string()),
+        }
     }
 
     /// Classifies a reply that is not a success. `answer` says what it was.

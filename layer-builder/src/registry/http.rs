@@ -8,7 +8,12 @@ use reqwest::{
 };
 use tokio::{sync::OnceCell, task::spawn_blocking, time::timeout};
 
-use super::{Error, Problem, error::host_of, reply::Reply};
+use super::{
+    Error, Problem,
+    error::host_of,
+    reach::{self, Reach},
+    reply::Reply,
+};
 use crate::Config;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,12 +30,14 @@ enum Route {
 
 pub(super) struct Http {
     pub config: Arc<Config>,
-    clients: [OnceCell<Client>; 3],
+    reach: Reach,
+    /// By route, and by whether the operator has listed the host.
+    clients: [[OnceCell<Client>; 2]; 3],
 }
 
 impl Http {
     pub fn new(config: Arc<Config>) -> Self {
-        Self { config, clients: Default::default() }
+        Self { reach: Reach::new(config.clone()), config, clients: Default::default() }
     }
 
     /// Sends a request whose body is in memory, and follows redirects.
@@ -57,7 +64,8 @@ impl Http {
     pub async fn send_once(&self, request: Request) -> Result<Reply, Error> {
         let url = request.url().clone();
         let exchange = async {
-            let client = self.client(self.admit(&url)?).await?;
+            let is_listed = self.config.lists(&host_of(&url));
+            let client = self.client(self.admit(&url, is_listed)?, is_listed).await?;
             client.execute(request).await.map_err(Problem::of_transport)
         };
         let response = exchange.await.map_err(|problem| problem.at(&url))?;
@@ -65,8 +73,11 @@ impl Http {
     }
 
     /// The one place that decides whether a URL may be asked at all.
-    fn admit(&self, url: &Url) -> Result<Route, Problem> {
+    fn admit(&self, url: &Url, is_listed: bool) -> Result<Route, Problem> {
         match (url.scheme(), is_loopback(url)) {
+            ("http" | "https", _) if !is_listed && !self.reach.admits_url(url) => {
+                Err(Problem::NotAllowed(reach::REFUSAL))
+            }
             ("http", true) => Ok(Route::PlainLoopback),
             ("https", true) => Ok(Route::TlsLoopback),
             ("https", false) => Ok(Route::Outside),
@@ -78,22 +89,30 @@ impl Http {
         }
     }
 
-    async fn client(&self, route: Route) -> Result<&Client, Problem> {
+    async fn client(&self, route: Route, is_listed: bool) -> Result<&Client, Problem> {
         let build = async || {
-            let config = self.config.clone();
-            spawn_blocking(move || build_client(&config, route))
+            let (config, reach) = (self.config.clone(), (!is_listed).then(|| self.reach.clone()));
+            spawn_blocking(move || build_client(&config, route, reach))
                 .await
                 .map_err(|error| error.to_string())?
         };
-        self.clients[route as usize].get_or_try_init(build).await.map_err(Problem::Setup)
+        self.clients[route as usize][usize::from(is_listed)]
+            .get_or_try_init(build)
+            .await
+            .map_err(Problem::Setup)
     }
 }
 
-fn build_client(config: &Config, route: Route) -> Result<Client, String> {
+fn build_client(config: &Config, route: Route, reach: Option<Reach>) -> Result<Client, String> {
     let builder = Client::builder()
         .user_agent(concat!("lamina/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT);
+    let builder = match (reach, route) {
+        (Some(reach), Route::Outside) => builder.dns_resolver(reach),
+        (Some(reach), _) => builder.dns_resolver(reach.without_proxies()),
+        (None, _) => builder,
+    };
     let builder = match route {
         Route::PlainLoopback => builder.no_proxy().tls_certs_only([]),
         Route::TlsLoopback => builder.no_proxy().tls_certs_merge(private_cas(config)?),

@@ -8,6 +8,7 @@ mod destination;
 mod download;
 mod error;
 mod http;
+mod reach;
 mod reply;
 mod repository;
 mod retry;
@@ -45,7 +46,8 @@ impl Registries {
         registry: &str,
         repository: &str,
         credentials: &[RegistryCredentials],
-    ) -> Source {
+    ) -> Result<Source, Error> {
+        self.admit(registry)?;
         let mirrors =
             self.config.registry(registry).into_iter().flat_map(|settings| &settings.mirrors);
         let mirrors = mirrors.map(|mirror| {
@@ -53,7 +55,7 @@ impl Registries {
             self.repository(&mirror.host, &name, "pull", credentials).mirror_of(registry)
         });
         let origin = self.repository(registry, repository, "pull", credentials);
-        Source::new(self.http.clone(), mirrors.collect(), origin)
+        Ok(Source::new(self.http.clone(), mirrors.collect(), origin))
     }
 
     /// Opens `repository` for writing.
@@ -62,11 +64,18 @@ impl Registries {
         registry: &str,
         repository: &str,
         credentials: &[RegistryCredentials],
-    ) -> Destination {
-        Destination::new(
-            self.http.clone(),
-            self.repository(registry, repository, "pull,push", credentials),
-        )
+    ) -> Result<Destination, Error> {
+        self.admit(registry)?;
+        let repository = self.repository(registry, repository, "pull,push", credentials);
+        Ok(Destination::new(self.http.clone(), repository))
+    }
+
+    fn admit(&self, registry: &str) -> Result<(), Error> {
+        if self.config.any_registry || self.config.registry(registry).is_some() {
+            return Ok(());
+        }
+        let problem = Problem::NotAllowed("is not among this builder's `registries`");
+        Err(Error { host: registry.into(), problem })
     }
 
     fn repository(

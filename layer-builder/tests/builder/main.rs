@@ -5,6 +5,7 @@
 mod auth;
 mod commit;
 mod faults;
+mod guards;
 mod import;
 mod pull;
 mod push;

@@ -3,10 +3,14 @@ use serde::Deserialize;
 use super::*;
 use crate::Address;
 
-#[derive(Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Settings {
+#[derive(Debug, Deserialize)]
+struct Front {
     listen: Address,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Rest {
     #[serde(default)]
     limits: Limits,
 }
@@ -18,9 +22,11 @@ struct Limits {
     strict: bool,
 }
 
-fn read(text: &str, variables: &[(&str, &str)]) -> Result<Settings, String> {
+fn read(text: &str, variables: &[(&str, &str)]) -> Result<(Address, Limits), String> {
     let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
-    parse(Path::new("x.toml"), text, "APP", variables).map_err(|error| error.to_string())
+    let read = Settings::parse(Path::new("x.toml"), text.into(), "APP", variables)
+        .and_then(|mut it| Ok((it.take::<Front>()?.listen, it.finish::<Rest>()?.limits)));
+    read.map_err(|error| error.to_string())
 }
 
 #[test]
@@ -28,14 +34,14 @@ fn variables_override_single_keys() {
     let variables =
         [("APP_LISTEN", "http://[::1]:7"), ("APP_LIMITS__MAX_JOBS", "9"), ("APPLE", "x")];
     let settings = read("[limits]\nmax_jobs = 1\nstrict = true", &variables).unwrap();
-    assert_eq!(settings.listen.to_string(), "http://[::1]:7");
-    assert_eq!(settings.limits, Limits { max_jobs: 9, strict: true });
+    assert_eq!(settings.0.to_string(), "http://[::1]:7");
+    assert_eq!(settings.1, Limits { max_jobs: 9, strict: true });
 }
 
 #[test]
 fn a_file_saved_on_windows_loads() {
     let settings = read("\u{feff}listen = 'unix:/a'\r\n[limits]\r\nmax_jobs = 2\r\n", &[]).unwrap();
-    assert_eq!((settings.listen, settings.limits.max_jobs), (Address::Unix("/a".into()), 2));
+    assert_eq!((settings.0, settings.1.max_jobs), (Address::Unix("/a".into()), 2));
 }
 
 #[test]

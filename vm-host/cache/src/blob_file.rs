@@ -38,6 +38,8 @@ impl BlobFile {
     pub fn open(entry: Entry, chunks: ChunkList) -> io::Result<Self> {
         entry.create_folders()?;
         let _lock = locked(&entry.blobs_folder())?;
+        // An eviction may have come between.
+        entry.create_folders()?;
         if entry.chunk_list()?.is_none() {
             fs::write(entry.chunks(), chunks.encode())?;
         }
@@ -89,6 +91,25 @@ impl BlobFile {
         // The pages are dirty, so this only starts their write, which shortens the final sync.
         self.advise_unneeded(index)?;
         present.write_all_at(&[PRESENT], (BOOT_ID_SIZE + index) as u64)
+    }
+
+    /// Unmarks the chunks that are not what they should be, and says whether there were any.
+    pub fn drop_damaged(&self) -> io::Result<bool> {
+        let Some(present) = &self.present else { return Ok(false) };
+        let mut found = false;
+        for (index, &chunk) in self.chunks.iter().enumerate() {
+            if self.has(index)? && read_verified(&self.data, chunk).is_none() {
+                present.write_all_at(&[0], (BOOT_ID_SIZE + index) as u64)?;
+                found = true;
+            }
+        }
+        Ok(found)
+    }
+
+    /// Writes marks that belong to no boot, so that the next to open the file checks them.
+    pub fn doubt(entry: &Entry, present: &[bool]) -> io::Result<()> {
+        let marks = present.iter().map(|&present| if present { PRESENT } else { 0 });
+        fs::write(entry.present(), Vec::from_iter([0; BOOT_ID_SIZE].into_iter().chain(marks)))
     }
 
     /// Reads bytes whose chunks are present.

@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use lamina_blobstore::{Blob, Store};
 use tokio::sync::Semaphore;
 
-use crate::{Config, Error, Result, blob_file::BlobFile, blocking, entry::Entry, filler::Filler};
+use crate::{Config, Result, blob_file::BlobFile, blocking, entry::Entry, filler::Filler};
 
 /// For all blobs together. It bounds memory, and fills a fast link to a distant store.
 const PARALLEL_CHUNKS: usize = 32;
@@ -69,7 +69,8 @@ impl Cache {
         Entry::new(&self.folder, &blob.scope, blob.id)
     }
 
-    pub(crate) async fn is_whole(&self, blob: &Blob) -> Result<bool> {
+    /// Whether all of `blob` is here.
+    pub async fn is_whole(&self, blob: &Blob) -> Result<bool> {
         Ok(self.entry(blob).with(Entry::whole_size).await? == Some(blob.size))
     }
 
@@ -131,11 +132,10 @@ impl Cache {
 
     /// The whole and partial blobs of every scope, in order of scope and ID.
     pub async fn list(&self) -> Result<Vec<Status>> {
-        let folder = Arc::clone(&self.folder);
-        let list = move || -> io::Result<_> {
-            Entry::all(&folder)?.iter().filter_map(|entry| status(entry).transpose()).collect()
-        };
-        blocking(list).await.map_err(|error| Error::file(&self.folder, &error))
+        self.in_folder(|folder| {
+            Entry::all(folder)?.iter().filter_map(|entry| status(entry).transpose()).collect()
+        })
+        .await
     }
 }
 

@@ -6,11 +6,14 @@
 //! v1/<scope>/state/<id>/data      the blob while it arrives
 //! v1/<scope>/state/<id>/present   which chunks of that have arrived
 //! v1/<scope>/state/<id>/lazy      exists if it was ever loaded on demand
+//! v1/<scope>/state/<id>/used      its size; modified at each use, and locked by each pin
 //! v1/_faults/                     the fault servers' sockets and logs
 //! ```
 
 use std::{
-    fs, io,
+    fs::{self, DirBuilder, File},
+    io,
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     str::FromStr,
 };
@@ -23,6 +26,14 @@ const VERSION: &str = "v1";
 
 pub(crate) fn faults_folder(cache: &Path) -> PathBuf {
     cache.join(VERSION).join("_faults")
+}
+
+/// Its lock is exclusive during an eviction, and shared while pins are taken.
+///
+/// Only the owner may enter the cache: VMMs are handed their own blobs, and must reach no others.
+pub(crate) fn open_root(cache: &Path) -> io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(cache)?;
+    File::open(cache)
 }
 
 /// The files of one blob, which need not exist.
@@ -82,6 +93,10 @@ impl Entry {
 
     pub fn lazy_mark(&self) -> PathBuf {
         self.state_folder().join("lazy")
+    }
+
+    pub fn used(&self) -> PathBuf {
+        self.state_folder().join("used")
     }
 
     pub fn create_folders(&self) -> io::Result<()> {

@@ -19,16 +19,20 @@ mod config;
 mod donors;
 mod entry;
 mod error;
+mod eviction;
 mod filler;
 mod fuse;
 mod lazy;
+mod scrub;
 mod server;
 mod sys;
 
 pub use cache::{Cache, OnProgress, Progress, Status};
 pub use config::Config;
 pub use error::{Error, ErrorKind, Result};
+pub use eviction::{Freed, Needs, Pin};
 pub use lazy::{Attachment, FetchMode, Plan};
+pub use scrub::ScrubReport;
 pub use server::run_if_helper;
 
 /// Runs `work` off the async workers.

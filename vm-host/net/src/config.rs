@@ -1,9 +1,10 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use lamina_service::ranges;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Policy, ranges};
+use crate::{Error, Policy};
 
 /// What a host's operator decides about sandboxes' networks.
 #[derive(Clone, Debug, Deserialize, Serialize)]

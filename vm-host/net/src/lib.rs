@@ -20,7 +20,6 @@ mod netlink;
 mod nftables;
 mod policy;
 mod random;
-mod ranges;
 mod subnet;
 mod tap;
 

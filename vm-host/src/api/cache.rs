@@ -3,11 +3,12 @@
 use lamina_blobstore::Scope;
 use lamina_proto::{
     page,
-    v1::{self, cache_service_server::CacheService},
+    v1::{self, cache_service_server::CacheService, scrub_cache_response::Damage},
 };
+use lamina_service::access::{Caller, Role};
 use tonic::{Request, Response};
 
-use super::{Api, Reply, open};
+use super::{Api, Reply};
 use crate::error::Error;
 
 #[tonic::async_trait]
@@ -16,16 +17,42 @@ impl CacheService for Api {
         &self,
         request: Request<v1::ListBlobsRequest>,
     ) -> Reply<v1::ListBlobsResponse> {
-        let (tenant, v1::ListBlobsRequest { page_size, page_token }) = open(request);
-        let scopes = [Scope::Shared, tenant.into()];
+        let (caller, v1::ListBlobsRequest { page_size, page_token }) = Caller::of(request)?;
+        // The shared scope would tell a tenant what the others run.
+        let own = Scope::from(caller.tenant().clone());
         let held = self.0.cache.list().await.map_err(Error::from)?;
         let key = |blob: &v1::CachedBlob| format!("{}/{}", blob.scope, blob.id);
-        let visible = held.into_iter().filter(|status| scopes.contains(&status.blob.scope));
+        let visible =
+            held.into_iter().filter(|status| status.blob.scope == own || caller.has(Role::Admin));
         let mut blobs: Vec<_> =
             visible.map(cached_blob).filter(|blob| key(blob) > page_token).collect();
         blobs.sort_by_cached_key(key);
         let (blobs, next_page_token) = page::take(blobs, page_size, key);
         Ok(Response::new(v1::ListBlobsResponse { blobs, next_page_token }))
+    }
+
+    async fn prune_cache(
+        &self,
+        request: Request<v1::PruneCacheRequest>,
+    ) -> Reply<v1::PruneCacheResponse> {
+        Caller::of(request)?.0.require(Role::Admin)?;
+        let freed = self.0.prune().await?;
+        Ok(Response::new(v1::PruneCacheResponse { blobs: freed.blobs, size_bytes: freed.bytes }))
+    }
+
+    async fn scrub_cache(
+        &self,
+        request: Request<v1::ScrubCacheRequest>,
+    ) -> Reply<v1::ScrubCacheResponse> {
+        Caller::of(request)?.0.require(Role::Admin)?;
+        let report = self.0.cache.scrub().await.map_err(Error::from)?;
+        let damaged = report.damaged.into_iter().map(|(blob, failure)| Damage {
+            id: blob.id.to_string(),
+            scope: blob.scope.to_string(),
+            failure: failure.map(|error| error.to_string()).unwrap_or_default(),
+        });
+        let (checked_blobs, damaged) = (report.checked, damaged.collect());
+        Ok(Response::new(v1::ScrubCacheResponse { checked_blobs, damaged }))
     }
 }
 

@@ -6,9 +6,10 @@ use lamina_proto::v1::{
     self, file_service_client::FileServiceClient, file_service_server::FileService,
     write_file_request::Part,
 };
+use lamina_service::access::Caller;
 use tonic::{Request, Streaming, transport::Channel};
 
-use super::{Api, Replies, Reply, first, forward, forward_all, open, replay};
+use super::{Api, Replies, Reply, first, forward, forward_all, replay};
 use crate::error::Error;
 
 type Files = FileServiceClient<Channel>;
@@ -22,12 +23,12 @@ impl Api {
         &self,
         request: Request<Streaming<v1::WriteFileRequest>>,
     ) -> tonic::Result<(Files, impl Stream<Item = v1::WriteFileRequest> + use<>)> {
-        let (tenant, mut parts) = open(request);
+        let (caller, mut parts) = Caller::of(request)?;
         let head = first(&mut parts).await?;
         let Some(Part::Target(target)) = &head.part else {
             return Err(Error::Invalid("a write must begin with its target".into()).into());
         };
-        Ok((self.files(&tenant, &target.sandbox).await?, replay(head, parts)))
+        Ok((self.files(caller.about(&target.sandbox), &target.sandbox).await?, replay(head, parts)))
     }
 }
 
@@ -40,10 +41,12 @@ impl FileService for Api {
         &self,
         request: Request<v1::ReadFileRequest>,
     ) -> Reply<Self::ReadFileStream> {
-        let (tenant, request) = open(request);
+        let (caller, request) = Caller::of(request)?;
         forward_all(
-            self.files(&tenant, &request.sandbox).await?.read_file(request).await,
-            Error::guest,
+            self.files(caller.about(&request.sandbox), &request.sandbox)
+                .await?
+                .read_file(request)
+                .await,
         )
     }
 
@@ -52,30 +55,39 @@ impl FileService for Api {
         request: Request<Streaming<v1::WriteFileRequest>>,
     ) -> Reply<v1::FileInfo> {
         let (mut files, parts) = self.begin_write(request).await?;
-        forward(files.write_file(parts).await, Error::guest)
+        forward(files.write_file(parts).await)
     }
 
     async fn stat_file(&self, request: Request<v1::StatFileRequest>) -> Reply<v1::FileInfo> {
-        let (tenant, request) = open(request);
-        forward(self.files(&tenant, &request.sandbox).await?.stat_file(request).await, Error::guest)
+        let (caller, request) = Caller::of(request)?;
+        forward(
+            self.files(caller.about(&request.sandbox), &request.sandbox)
+                .await?
+                .stat_file(request)
+                .await,
+        )
     }
 
     async fn list_files(
         &self,
         request: Request<v1::ListFilesRequest>,
     ) -> Reply<v1::ListFilesResponse> {
-        let (tenant, request) = open(request);
+        let (caller, request) = Caller::of(request)?;
         forward(
-            self.files(&tenant, &request.sandbox).await?.list_files(request).await,
-            Error::guest,
+            self.files(caller.about(&request.sandbox), &request.sandbox)
+                .await?
+                .list_files(request)
+                .await,
         )
     }
 
     async fn remove_file(&self, request: Request<v1::RemoveFileRequest>) -> Reply<()> {
-        let (tenant, request) = open(request);
+        let (caller, request) = Caller::of(request)?;
         forward(
-            self.files(&tenant, &request.sandbox).await?.remove_file(request).await,
-            Error::guest,
+            self.files(caller.about(&request.sandbox), &request.sandbox)
+                .await?
+                .remove_file(request)
+                .await,
         )
     }
 
@@ -83,15 +95,17 @@ impl FileService for Api {
         &self,
         request: Request<v1::ReadTreeRequest>,
     ) -> Reply<Self::ReadTreeStream> {
-        let (tenant, request) = open(request);
+        let (caller, request) = Caller::of(request)?;
         forward_all(
-            self.files(&tenant, &request.sandbox).await?.read_tree(request).await,
-            Error::guest,
+            self.files(caller.about(&request.sandbox), &request.sandbox)
+                .await?
+                .read_tree(request)
+                .await,
         )
     }
 
     async fn write_tree(&self, request: Request<Streaming<v1::WriteFileRequest>>) -> Reply<()> {
         let (mut files, parts) = self.begin_write(request).await?;
-        forward(files.write_tree(parts).await, Error::guest)
+        forward(files.write_tree(parts).await)
     }
 }

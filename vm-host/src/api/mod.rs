@@ -10,14 +10,13 @@ mod sandbox;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
-use lamina_blobstore::Tenant;
 use lamina_proto::v1::{
     cache_service_server::CacheServiceServer, file_service_server::FileServiceServer,
     image_service_server::ImageServiceServer, process_service_server::ProcessServiceServer,
     sandbox_service_server::SandboxServiceServer,
 };
 use lamina_service::Services;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Response, Streaming};
 
 pub(crate) use self::cache::cached_blob;
 use crate::{error::Error, host::Core};
@@ -38,22 +37,13 @@ pub(crate) fn services(core: &Arc<Core>) -> Services {
         .with(SandboxServiceServer::new(api))
 }
 
-/// Who makes a call, and what they ask. Callers have no identity, so all are the default tenant.
-fn open<T>(request: Request<T>) -> (Tenant, T) {
-    (Tenant::default(), request.into_inner())
+/// Passes on a sandbox's answer.
+fn forward<T>(reply: Reply<T>) -> Reply<T> {
+    Ok(Response::new(reply.map_err(Error::guest)?.into_inner()))
 }
 
-/// Passes on the answer of the guest or the builder, with `blame` for a failure that has no reason.
-fn forward<T>(reply: Reply<T>, blame: fn(Status) -> Error) -> Reply<T> {
-    Ok(Response::new(reply.map_err(blame)?.into_inner()))
-}
-
-fn forward_all<T: Send + 'static>(
-    reply: Reply<Streaming<T>>,
-    blame: fn(Status) -> Error,
-) -> Reply<Replies<T>> {
-    Ok(forward(reply, blame)?
-        .map(|replies| replies.map_err(move |status| blame(status).into()).boxed()))
+fn forward_all<T: Send + 'static>(reply: Reply<Streaming<T>>) -> Reply<Replies<T>> {
+    Ok(forward(reply)?.map(|replies| replies.map_err(|status| Error::guest(status).into()).boxed()))
 }
 
 async fn first<T>(requests: &mut Streaming<T>) -> tonic::Result<T> {

@@ -11,10 +11,11 @@ use lamina_proto::{
         sandbox::State,
     },
 };
+use lamina_service::access::Caller;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Streaming, transport::Channel};
 
-use super::{Api, Replies, Reply, first, forward, forward_all, open};
+use super::{Api, Replies, Reply, first, forward, forward_all};
 use crate::{
     error::{Context, Error, Result},
     process::Table,
@@ -56,17 +57,16 @@ impl ProcessService for Api {
     type ReadLogsStream = Replies<v1::ProcessEvent>;
 
     async fn exec(&self, request: Request<Streaming<v1::ExecRequest>>) -> Reply<Self::ExecStream> {
-        let (tenant, mut input) = open(request);
+        let (caller, mut input) = Caller::of(request)?;
         let head = first(&mut input).await?;
         let (Some(Part::Start(v1::StartProcessRequest { sandbox, .. }))
         | Some(Part::Attach(v1::exec_request::Attach { sandbox, .. }))) = &head.part
         else {
             return Err(Error::Invalid("the call must begin with start or attach".into()).into());
         };
-        let channel = self.0.connect_running(&tenant, sandbox).await?;
+        let channel = self.0.connect_running(caller.about(sandbox), sandbox).await?;
         let mut events =
-            forward_all(Supervisor::new(channel.clone()).exec(head).await, Error::guest)?
-                .into_inner();
+            forward_all(Supervisor::new(channel.clone()).exec(head).await)?.into_inner();
         let opening = events.next().await.transpose()?.unwrap_or_default();
         let process_id =
             if let Some(Event::Process(process)) = &opening.event { process.id } else { 0 };
@@ -96,18 +96,17 @@ impl ProcessService for Api {
     }
 
     async fn start_process(&self, request: Request<v1::StartProcessRequest>) -> Reply<v1::Process> {
-        let (tenant, request) = open(request);
-        let mut supervisor =
-            Supervisor::new(self.0.connect_running(&tenant, &request.sandbox).await?);
-        forward(supervisor.start_process(request).await, Error::guest)
+        let (caller, request) = Caller::of(request)?;
+        let mut supervisor = Supervisor::new(
+            self.0.connect_running(caller.about(&request.sandbox), &request.sandbox).await?,
+        );
+        forward(supervisor.start_process(request).await)
     }
 
     async fn get_process(&self, request: Request<v1::GetProcessRequest>) -> Reply<v1::Process> {
-        let (tenant, request) = open(request);
-        match self.logs(&tenant, &request.sandbox).await? {
-            Logs::Live(mut supervisor) => {
-                forward(supervisor.get_process(request).await, Error::guest)
-            }
+        let (caller, request) = Caller::of(request)?;
+        match self.logs(caller.about(&request.sandbox), &request.sandbox).await? {
+            Logs::Live(mut supervisor) => forward(supervisor.get_process(request).await),
             Logs::Stored(table) => {
                 Ok(Response::new(table.get(request.process_id).await?.process()))
             }
@@ -118,11 +117,9 @@ impl ProcessService for Api {
         &self,
         request: Request<v1::ListProcessesRequest>,
     ) -> Reply<v1::ListProcessesResponse> {
-        let (tenant, request) = open(request);
-        match self.logs(&tenant, &request.sandbox).await? {
-            Logs::Live(mut supervisor) => {
-                forward(supervisor.list_processes(request).await, Error::guest)
-            }
+        let (caller, request) = Caller::of(request)?;
+        match self.logs(caller.about(&request.sandbox), &request.sandbox).await? {
+            Logs::Live(mut supervisor) => forward(supervisor.list_processes(request).await),
             Logs::Stored(table) => Ok(Response::new(table.list(&request).await?)),
         }
     }
@@ -131,25 +128,27 @@ impl ProcessService for Api {
         &self,
         request: Request<v1::ReadLogsRequest>,
     ) -> Reply<Self::ReadLogsStream> {
-        let (tenant, request) = open(request);
-        match self.logs(&tenant, &request.sandbox).await? {
-            Logs::Live(mut supervisor) => {
-                forward_all(supervisor.read_logs(request).await, Error::guest)
-            }
+        let (caller, request) = Caller::of(request)?;
+        match self.logs(caller.about(&request.sandbox), &request.sandbox).await? {
+            Logs::Live(mut supervisor) => forward_all(supervisor.read_logs(request).await),
             Logs::Stored(table) => Ok(Response::new(table.read_logs(&request).await?)),
         }
     }
 
     async fn signal_process(&self, request: Request<v1::SignalProcessRequest>) -> Reply<()> {
-        let (tenant, request) = open(request);
-        let mut agent = self.agent_of(&tenant, &request.sandbox, request.process_id).await?;
-        forward(agent.signal_process(request).await, Error::guest)
+        let (caller, request) = Caller::of(request)?;
+        let mut agent = self
+            .agent_of(caller.about(&request.sandbox), &request.sandbox, request.process_id)
+            .await?;
+        forward(agent.signal_process(request).await)
     }
 
     async fn resize_terminal(&self, request: Request<v1::ResizeTerminalRequest>) -> Reply<()> {
-        let (tenant, request) = open(request);
-        let mut agent = self.agent_of(&tenant, &request.sandbox, request.process_id).await?;
-        forward(agent.resize_terminal(request).await, Error::guest)
+        let (caller, request) = Caller::of(request)?;
+        let mut agent = self
+            .agent_of(caller.about(&request.sandbox), &request.sandbox, request.process_id)
+            .await?;
+        forward(agent.resize_terminal(request).await)
     }
 }
 

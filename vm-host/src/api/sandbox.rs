@@ -8,10 +8,11 @@ use lamina_proto::{
         tethered_sandbox_event::Event,
     },
 };
+use lamina_service::access::Caller;
 use tonic::{Request, Response, Streaming};
 
 use super::{
-    Api, Replies, Reply, first, forward_all, open,
+    Api, Replies, Reply, first, forward_all,
     progress::{Progress, Step},
     replay,
 };
@@ -32,23 +33,26 @@ impl SandboxService for Api {
         &self,
         request: Request<v1::CreateSandboxRequest>,
     ) -> Reply<v1::Sandbox> {
-        let (tenant, request) = open(request);
-        Ok(Response::new(self.0.create(&tenant, request).await?))
+        let (caller, request) = Caller::of(request)?;
+        let sandbox = self.0.create(caller.tenant(), request).await?;
+        caller.about(&sandbox.id);
+        Ok(Response::new(sandbox))
     }
 
     async fn create_tethered_sandbox(
         &self,
         request: Request<v1::CreateSandboxRequest>,
     ) -> Reply<Self::CreateTetheredSandboxStream> {
-        let (core, (tenant, request)) = (self.0.clone(), open(request));
+        let (core, (caller, request)) = (self.0.clone(), Caller::of(request)?);
         let events = async_stream::try_stream! {
             let progress = Progress::default();
             let observe = |event| progress.observe(event);
-            for await step in progress.during(core.create_tethered(&tenant, request, &observe)) {
+            for await step in progress.during(core.create_tethered(caller.tenant(), request, &observe)) {
                 match step {
                     Step::Event(event) => yield Event::Image(v1::ImageEvent { event: Some(event) }),
                     Step::Done(created) => {
                         let (running, mut tether) = created?;
+                        caller.about(&running.id);
                         yield Event::Sandbox(running.clone());
                         yield Event::Sandbox(tether.report().await.unwrap_or_else(|| Record::orphaned(running)));
                     }
@@ -61,22 +65,22 @@ impl SandboxService for Api {
     }
 
     async fn get_sandbox(&self, request: Request<v1::GetSandboxRequest>) -> Reply<v1::Sandbox> {
-        let (tenant, request) = open(request);
-        Ok(Response::new(self.0.inspect(&tenant, &request.sandbox).await?))
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.0.inspect(caller.about(&request.sandbox), &request.sandbox).await?))
     }
 
     async fn list_sandboxes(
         &self,
         request: Request<v1::ListSandboxesRequest>,
     ) -> Reply<v1::ListSandboxesResponse> {
-        let (tenant, v1::ListSandboxesRequest { page_size, page_token, labels, states }) =
-            open(request);
+        let (caller, v1::ListSandboxesRequest { page_size, page_token, labels, states }) =
+            Caller::of(request)?;
         let after = SandboxId::parse(&page_token);
         if after.is_none() && !page_token.is_empty() {
             return Err(Error::Invalid(format!("{page_token:?} is not a page token")).into());
         }
         let wanted = |record: &&Record| {
-            record.tenant == tenant
+            record.tenant == *caller.tenant()
                 && Some(&record.id) > after.as_ref()
                 && has_labels(record, &labels)
                 && (states.is_empty() || states.contains(&record.status.state))
@@ -92,67 +96,79 @@ impl SandboxService for Api {
         &self,
         request: Request<v1::WatchSandboxesRequest>,
     ) -> Reply<Self::WatchSandboxesStream> {
-        let (tenant, request) = open(request);
-        Ok(Response::new(self.0.clone().watch(tenant, request).await?.err_into().boxed()))
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(
+            self.0.clone().watch(caller.tenant().clone(), request).await?.err_into().boxed(),
+        ))
     }
 
     async fn get_sandbox_usage(
         &self,
         request: Request<v1::GetSandboxRequest>,
     ) -> Reply<v1::SandboxUsage> {
-        let (tenant, request) = open(request);
-        Ok(Response::new(self.0.usage(&tenant, &request.sandbox).await?))
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.0.usage(caller.about(&request.sandbox), &request.sandbox).await?))
     }
 
     async fn extend_sandbox(
         &self,
         request: Request<v1::ExtendSandboxRequest>,
     ) -> Reply<v1::Sandbox> {
-        let (tenant, request) = open(request);
-        Ok(Response::new(self.0.extend(&tenant, request).await?))
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.0.extend(caller.about(&request.sandbox), request).await?))
     }
 
     async fn stop_sandbox(&self, request: Request<v1::StopSandboxRequest>) -> Reply<v1::Sandbox> {
-        let (tenant, request) = open(request);
-        Ok(Response::new(self.0.stop(&tenant, request).await?))
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.0.stop(caller.about(&request.sandbox), request).await?))
     }
 
     async fn start_sandbox(&self, request: Request<v1::StartSandboxRequest>) -> Reply<v1::Sandbox> {
-        let (tenant, request) = open(request);
-        Ok(Response::new(self.0.clone().start(&tenant, &request.sandbox).await?))
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(
+            self.0.clone().start(caller.about(&request.sandbox), &request.sandbox).await?,
+        ))
     }
 
     async fn delete_sandbox(&self, request: Request<v1::DeleteSandboxRequest>) -> Reply<()> {
-        let (tenant, request) = open(request);
-        Ok(Response::new(self.0.delete(&tenant, &request.sandbox, request.force).await?))
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(
+            self.0.delete(caller.about(&request.sandbox), &request.sandbox, request.force).await?,
+        ))
     }
 
     async fn clone_sandbox(
         &self,
         request: Request<v1::CloneSandboxRequest>,
     ) -> Reply<v1::CloneSandboxResponse> {
-        let (tenant, request) = open(request);
+        let (caller, request) = Caller::of(request)?;
         Ok(Response::new(v1::CloneSandboxResponse {
-            sandboxes: self.0.clone().clone_sandbox(&tenant, request).await?,
+            sandboxes: self
+                .0
+                .clone()
+                .clone_sandbox(caller.about(&request.sandbox), request)
+                .await?,
         }))
     }
 
     async fn commit_sandbox(&self, request: Request<v1::CommitSandboxRequest>) -> Reply<v1::Image> {
-        let (tenant, request) = open(request);
-        Ok(Response::new(self.0.commit(&tenant, request).await?))
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(self.0.commit(caller.about(&request.sandbox), request).await?))
     }
 
     async fn forward_port(
         &self,
         request: Request<Streaming<v1::ForwardPortRequest>>,
     ) -> Reply<Self::ForwardPortStream> {
-        let (tenant, mut parts) = open(request);
+        let (caller, mut parts) = Caller::of(request)?;
         let head = first(&mut parts).await?;
         let Some(Part::Target(target)) = &head.part else {
             return Err(Error::Invalid("the call must begin with its target".into()).into());
         };
         spec::check_guest_port(target.port)?;
-        let mut agent = Agent::new(self.0.connect_running(&tenant, &target.sandbox).await?);
-        forward_all(agent.forward_port(replay(head, parts)).await, Error::guest)
+        let mut agent = Agent::new(
+            self.0.connect_running(caller.about(&target.sandbox), &target.sandbox).await?,
+        );
+        forward_all(agent.forward_port(replay(head, parts)).await)
     }
 }

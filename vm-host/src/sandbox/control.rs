@@ -8,7 +8,6 @@ use lamina_proto::{
         sandbox::State, upper,
     },
 };
-use lamina_service::Address;
 use tonic::transport::Channel;
 
 use super::{disk, layout::Layout, spec};
@@ -27,9 +26,7 @@ impl Core {
     /// A connection to the sandbox's supervisor, and through it to the guest. Each call makes its
     /// own, which costs microseconds and leaves the host with nothing to keep per sandbox.
     pub(crate) fn connect(&self, record: &Record) -> Channel {
-        lamina_service::connect(&Address::Unix(
-            self.sandboxes.folder(&record.id).join(CONTROL_SOCKET),
-        ))
+        lamina_service::connect(&self.sandboxes.folder(&record.id).join(CONTROL_SOCKET))
     }
 
     /// The sandbox, once any boot that is under way has ended.
@@ -108,6 +105,13 @@ impl Core {
     }
 
     pub(crate) async fn delete(&self, tenant: &Tenant, sandbox: &str, force: bool) -> Result<()> {
+        let deleted = self.remove(tenant, sandbox, force).await;
+        // A tethered sandbox whose supervisor was killed is not found, but has left files.
+        self.sweep().await?;
+        deleted
+    }
+
+    async fn remove(&self, tenant: &Tenant, sandbox: &str, force: bool) -> Result<()> {
         let record = self.booted(tenant, sandbox).await?;
         if force {
             self.halt(&record, StopRequest { grace: None }).await?;

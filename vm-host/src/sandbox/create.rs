@@ -10,10 +10,11 @@ use sha2::{Digest, Sha256};
 
 use super::{disk, spec, start::Prepared};
 use crate::{
+    admission,
     error::{Error, Result},
     host::Core,
     image::Observer,
-    state::{Claim, DISK, Record, SandboxId},
+    state::{Admit, Claim, DISK, Record, SandboxId},
     supervisor::Tether,
     task::{blocking, uncancelled},
 };
@@ -98,7 +99,8 @@ impl Core {
         request: &CreateSandboxRequest,
         observe: Observer<'_>,
     ) -> Result<Option<(Sandbox, Tether)>> {
-        let spec = record.spec.clone();
+        let (ticket, spec) = (self.boots.ticket()?, record.spec.clone());
+        self.check_room(&record).await?;
         for name in spec::image_names(&spec) {
             let pull = PullImageRequest {
                 name: name.into(),
@@ -106,10 +108,10 @@ impl Core {
                 platform: spec.platform.clone(),
                 credentials: request.credentials.clone(),
             };
-            let image = self.resolve_image(&record.tenant, pull, observe).await?;
-            record.pin(name, &image.record)?;
+            let image = self.image_to_boot(&record.tenant, &pull, observe).await?;
+            record.pin(name, &image)?;
         }
-        let prepared = self.prepare(&mut record, request.files.clone(), observe).await?;
+        let prepared = self.prepare(&mut record, ticket, request.files.clone(), observe).await?;
         let core = self.clone();
         uncancelled(async move {
             let Some(claim) = core.register(&record, &prepared, None).await? else {
@@ -120,6 +122,16 @@ impl Core {
         .await
     }
 
+    /// Saves a pull for a sandbox that would be refused. Registering it has the last word.
+    async fn check_room(&self, record: &Record) -> Result<()> {
+        admission::admit(record, &self.sandboxes.all().await?, &self.config)
+    }
+
+    pub(super) fn admission(&self) -> impl Admit {
+        let config = self.config.clone();
+        move |new: &Record, all: &[Record]| admission::admit(new, all, &config)
+    }
+
     /// Puts a sandbox on record, with a disk upper that is new or else a copy of `original`.
     pub(super) async fn register(
         &self,
@@ -127,7 +139,9 @@ impl Core {
         prepared: &Prepared,
         original: Option<PathBuf>,
     ) -> Result<Option<Claim>> {
-        let Some(claim) = self.sandboxes.register(record).await? else { return Ok(None) };
+        let Some(claim) = self.sandboxes.register(record, self.admission()).await? else {
+            return Ok(None);
+        };
         let Some(&upper::Kind::Disk(upper::Disk { size_bytes })) = spec::upper(&record.spec) else {
             return Ok(Some(claim));
         };

@@ -2,35 +2,39 @@
 //!
 //! A sandbox whose blobs are in the cache runs without the store, so a failure here only warns.
 
-use std::{sync::Weak, time::Duration};
+use std::time::Duration;
 
-use crate::{error::Result, host::Core, state::Record};
+use tokio::time::timeout;
 
-/// Well within the life of a hold.
-const RENEWAL: Duration = Duration::from_hours(24);
+use crate::{
+    error::{Context, Result},
+    host::Core,
+    state::Record,
+};
 
-/// Long enough that a command's embedded host has exited by then.
-const FIRST_RENEWAL: Duration = Duration::from_mins(1);
+/// A hold that is not released runs out by itself, so a delete need not wait long for the store.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Core {
-    pub(super) async fn hold_images(&self, record: &Record) {
-        let hold = async {
-            Result::Ok(
-                self.store
-                    .hold(&record.tenant, record.id.as_str(), &record.pinned_images()?)
-                    .await?,
-            )
+    pub(crate) async fn hold_images(&self, record: &Record) {
+        let hold = async || -> Result<()> {
+            let images = record.pinned_images()?;
+            Ok(self.store.hold(&record.tenant, record.id.as_str(), &images).await?)
         };
         if needs_hold(record)
-            && let Err::<(), crate::error::Error>(error) = hold.await
+            && let Err(error) = hold().await
         {
-            tracing::warn!(%error, id = %record.id, "cannot keep a sandbox's images from garbage collection");
+            tracing::warn!(%error, id = %record.id, "cannot hold a sandbox's images");
         }
     }
 
     pub(crate) async fn release_images(&self, record: &Record) {
+        let release = async || -> Result<()> {
+            let released = self.store.release(&record.tenant, record.id.as_str());
+            Ok(timeout(RELEASE_TIMEOUT, released).await.doing(|| "reach the store")??)
+        };
         if needs_hold(record)
-            && let Err(error) = self.store.release(&record.tenant, record.id.as_str()).await
+            && let Err(error) = release().await
         {
             tracing::warn!(%error, id = %record.id, "cannot release a sandbox's images");
         }
@@ -40,21 +44,4 @@ impl Core {
 /// A tethered sandbox never starts again, so it needs the store only while it is loading.
 fn needs_hold(record: &Record) -> bool {
     !record.tethered || record.status.lazy
-}
-
-pub(crate) async fn renew_holds(core: Weak<Core>) {
-    tokio::time::sleep(FIRST_RENEWAL).await;
-    while let Some(core) = core.upgrade() {
-        for record in core
-            .sandboxes
-            .all()
-            .await
-            .inspect_err(|error| tracing::warn!(%error))
-            .unwrap_or_default()
-        {
-            core.hold_images(&record).await;
-        }
-        drop(core);
-        tokio::time::sleep(RENEWAL).await;
-    }
 }

@@ -1,13 +1,15 @@
-//! What a host does to sandboxes: create, start, stop, delete, branch and watch them.
+//! What a host does to sandboxes: create, start, stop, delete, clone, commit and watch them.
 
-mod branch;
+mod clone;
+mod commit;
 mod control;
 mod create;
 mod disk;
 mod holds;
 mod layout;
+mod shares;
 pub(crate) mod spec;
 mod start;
 mod watch;
 
-pub(crate) use self::{holds::renew_holds, watch::has_labels};
+pub(crate) use self::watch::has_labels;

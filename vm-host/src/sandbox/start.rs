@@ -1,22 +1,19 @@
 //! What every start does, be it a sandbox's first or not: check, fetch, and launch a supervisor.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use lamina_blobstore::Tenant;
-use lamina_cache::FetchMode;
+use lamina_cache::{FetchMode, Pin};
 use lamina_proto::{
     Reason,
     inner::v1::BootRequest,
     v1::{self, InitialFile, Sandbox, StopCause, sandbox::State, stop_cause::Kind, upper},
 };
 
-use super::{
-    disk,
-    layout::{Layout, WantedShare},
-    spec,
-};
+use super::{disk, layout::Layout, shares, spec};
 use crate::{
     Config, Machine,
+    admission::Ticket,
     error::{Error, Result},
     host::Core,
     image::{Observer, fetch_reporter},
@@ -24,7 +21,7 @@ use crate::{
     state::{Claim, DISK, Record},
     supervisor::{Launch, Tether},
     task::{blocking, uncancelled},
-    vm::{Hardware, Share, Vmm},
+    vm::{Hardware, Vmm},
 };
 
 /// As long as a container's name in Docker.
@@ -35,17 +32,18 @@ pub(super) struct Prepared {
     launch: Launch,
     boot: BootRequest,
     pub machine: Machine,
+    _held: (Ticket, Pin),
 }
 
 impl Core {
     pub(crate) async fn start(self: Arc<Self>, tenant: &Tenant, sandbox: &str) -> Result<Sandbox> {
         let found = self.sandboxes.find(tenant, sandbox).await?;
         let (claim, mut record) = self.sandboxes.claim(&found.id).await?;
-        let prepared = self.prepare(&mut record, Vec::new(), &|_| {}).await?;
+        let prepared = self.prepare(&mut record, self.boots.ticket()?, Vec::new(), &|_| {}).await?;
         record.status.set_state(State::Starting);
         record.status.stop_cause = None;
         uncancelled(async move {
-            claim.save(&record).await?;
+            claim.restart(&record, self.admission()).await?;
             Ok(self.launch(claim, record, prepared).await?.0)
         })
         .await
@@ -55,6 +53,7 @@ impl Core {
     pub(super) async fn prepare(
         &self,
         record: &mut Record,
+        ticket: Ticket,
         files: Vec<InitialFile>,
         observe: Observer<'_>,
     ) -> Result<Prepared> {
@@ -64,6 +63,7 @@ impl Core {
         let commands = CommandDefaults::new(&root.config, spec)?;
 
         let (config, kernel, wanted) = (self.config.clone(), self.kernel.clone(), spec.vmm());
+        let tenant = record.tenant.clone();
         let (machine, vmm, shares) = blocking(move || {
             if !kernel.is_file() {
                 return Err(Error::Unsupported(format!(
@@ -72,11 +72,11 @@ impl Core {
                 )));
             }
             let machine = Machine::probe();
-            let vmm = choose_vmm(&machine, &config, wanted)?;
             let shares = shares
                 .into_iter()
-                .map(|share| check_share(share, &machine, &config))
+                .map(|share| shares::check(share, &tenant, &machine, &config))
                 .collect::<Result<_>>()?;
+            let vmm = choose_vmm(&machine, &config, wanted)?;
             Ok((machine, vmm, shares))
         })
         .await?;
@@ -87,10 +87,12 @@ impl Core {
             v1::FetchMode::Lazy => FetchMode::Lazy,
         };
         let report = fetch_reporter(&record.pinned_images()?, observe);
+        let pin = self.reserve(&blobs).await?;
         let plan = self.cache.prepare(&record.tenant, root.digest, &blobs, mode, &report).await?;
 
         record.status.image_digest = root.digest.to_string();
         record.status.emulated = vmm.emulates();
+        record.pack_bytes = blobs.iter().map(|blob| blob.size).sum();
         record.status.lazy = plan.is_lazy();
         let hostname = match spec.hostname.as_str() {
             "" => &record.id.as_str()[..DEFAULT_HOSTNAME_CHARS],
@@ -121,6 +123,7 @@ impl Core {
             launch: Launch { sandboxes, id, config, hardware, blobs: plan, commands },
             boot,
             machine,
+            _held: (ticket, pin),
         })
     }
 
@@ -131,7 +134,8 @@ impl Core {
         mut record: Record,
         prepared: Prepared,
     ) -> Result<(Sandbox, Tether)> {
-        let Prepared { launch, boot, .. } = prepared;
+        let Prepared { launch, boot, .. } = &prepared;
+        let _turn = self.boots.turn().await;
         let (core, held) = (self.clone(), record.clone());
         let hold = tokio::spawn(async move { core.hold_images(&held).await });
         let booted = async {
@@ -139,7 +143,7 @@ impl Core {
                 let disk = claim.folder().join(DISK);
                 blocking(move || disk::keep_raw(&disk)).await?;
             }
-            let mut tether = launch.spawn(&boot, &claim).await?;
+            let mut tether = launch.spawn(boot, &claim).await?;
             match tether.report().await {
                 Some(sandbox) => Ok((sandbox, tether)),
                 None => Err(Error::Boot(format!(
@@ -190,34 +194,4 @@ fn choose_vmm(machine: &Machine, config: &Config, wanted: v1::Vmm) -> Result<Vmm
         ))),
         _ => Ok(vmm),
     }
-}
-
-/// Follows the folder's links, and says nothing of what lies outside the shared roots.
-fn check_share(wanted: WantedShare, machine: &Machine, config: &Config) -> Result<Share> {
-    let WantedShare { tag, folder: named, read_only, is_upper } = wanted;
-    if !named.is_absolute() {
-        return Err(Error::Invalid(format!("the host folder {named:?} must be an absolute path")));
-    }
-    let roots: Vec<PathBuf> =
-        config.shared_roots.iter().filter_map(|root| root.canonicalize().ok()).collect();
-    let nearest = named.ancestors().find_map(|folder| folder.canonicalize().ok());
-    if !nearest.is_some_and(|nearest| roots.iter().any(|root| nearest.starts_with(root))) {
-        return Err(Error::NotAllowed(format!("sharing {named:?} (`shared_roots`)")));
-    }
-    let folder = named
-        .canonicalize()
-        .map_err(|error| Error::Invalid(format!("cannot share {named:?}: {error}")))?;
-    if !folder.is_dir() || !roots.iter().any(|root| folder.starts_with(root)) {
-        return Err(Error::Invalid(format!("cannot share {named:?}: it is not a folder")));
-    }
-    let missing = || {
-        Error::Unsupported("sharing a folder needs the Rust virtiofsd, which is not on PATH".into())
-    };
-    Ok(Share {
-        virtiofsd: machine.virtiofsd.clone().ok_or_else(missing)?,
-        tag,
-        folder,
-        read_only,
-        exclusive: is_upper,
-    })
 }

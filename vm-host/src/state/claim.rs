@@ -4,8 +4,8 @@
 mod tests;
 
 use std::{
-    fs::{self, File},
-    os::unix::fs::MetadataExt,
+    fs::{self, File, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::PathBuf,
     sync::Arc,
 };
@@ -21,6 +21,11 @@ use crate::{
     task::blocking,
 };
 
+/// Decides whether a sandbox may start beside all that are on record.
+pub(crate) trait Admit: FnOnce(&Record, &[Record]) -> Result<()> + Send + 'static {}
+
+impl<F: FnOnce(&Record, &[Record]) -> Result<()> + Send + 'static> Admit for F {}
+
 /// Lasts while its lock is open in any process, so a host can hand it to a supervisor with no gap.
 #[derive(Clone)]
 pub(crate) struct Claim {
@@ -31,18 +36,20 @@ pub(crate) struct Claim {
 
 impl Sandboxes {
     /// Adds a sandbox, unless its ID is taken.
-    pub async fn register(&self, record: &Record) -> Result<Option<Claim>> {
+    pub async fn register(&self, record: &Record, admit: impl Admit) -> Result<Option<Claim>> {
         let (this, record) = (self.clone(), record.clone());
         blocking(move || {
             let _registry = this.lock_registry()?;
             if this.read_now(&record.id)?.is_some() {
                 return Ok(None);
             }
-            if !record.spec.name.is_empty()
-                && this.named(&record.tenant, &record.spec.name)?.is_some()
-            {
+            let all: Vec<_> = this.records()?.collect();
+            let is_namesake =
+                |it: &Record| (&it.tenant, &it.spec.name) == (&record.tenant, &record.spec.name);
+            if !record.spec.name.is_empty() && all.iter().any(is_namesake) {
                 return Err(Error::NameInUse(record.spec.name));
             }
+            admit(&record, &all)?;
             let Some(claim) = this.try_claim(&record.id, true)? else { return Ok(None) };
             let created = claim.create(&record);
             if created.is_err() {
@@ -87,7 +94,7 @@ impl Sandboxes {
         Ok(())
     }
 
-    /// Makes checking a name and taking it one step.
+    /// Makes checking for a name or for room, and taking it, one step.
     fn lock_registry(&self) -> Result<File> {
         File::open(&self.root).and_then(|root| root.lock().map(|()| root)).at("lock", &self.root)
     }
@@ -134,6 +141,17 @@ impl Claim {
         .await
     }
 
+    /// Stores `record`, which is starting again, if it is admitted.
+    pub async fn restart(&self, record: &Record, admit: impl Admit) -> Result<()> {
+        let (this, record) = (self.clone(), record.clone());
+        blocking(move || {
+            let _registry = this.sandboxes.lock_registry()?;
+            admit(&record, &Vec::from_iter(this.sandboxes.records()?))?;
+            record.write(&this.record_path())
+        })
+        .await
+    }
+
     pub async fn remove(self) -> Result<()> {
         blocking(move || self.remove_now()).await
     }
@@ -154,8 +172,12 @@ impl Claim {
     fn create(&self, record: &Record) -> Result<()> {
         let folder = self.folder();
         fs::remove_dir_all(&folder).optional().at("remove", &folder)?;
-        for name in [PROCESSES, EMPTY_FOLDER] {
-            fs::create_dir_all(folder.join(name)).at("create", &folder)?;
+        // A VMM with a user of its own starts in the folder, and must find its files there alone.
+        for (name, mode) in [("", 0o711), (PROCESSES, 0o700), (EMPTY_FOLDER, 0o755)] {
+            let path = folder.join(name);
+            fs::create_dir(&path)
+                .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(mode)))
+                .at("create", &path)?;
         }
         record.write(&self.record_path())
     }

@@ -15,8 +15,8 @@ mod record;
 pub(crate) mod stored;
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
-    os::unix::fs::DirBuilderExt,
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -27,7 +27,7 @@ use tokio::net::UnixListener;
 
 pub(crate) use self::{
     changes::Changes,
-    claim::Claim,
+    claim::{Admit, Claim},
     record::{Record, SandboxId},
     stored::Durability,
 };
@@ -111,6 +111,11 @@ impl Sandboxes {
         }
     }
 
+    /// Every record, or the error of one that cannot be read. This blocks.
+    pub fn every_record(&self) -> Result<Vec<Record>> {
+        self.ids()?.iter().filter_map(|id| self.read_now(id).transpose()).collect()
+    }
+
     fn named(&self, tenant: &Tenant, name: &str) -> Result<Option<Record>> {
         Ok(self.records()?.find(|record| record.tenant == *tenant && record.spec.name == name))
     }
@@ -166,5 +171,8 @@ fn taken(attempt: Result<(), TryLockError>) -> std::io::Result<bool> {
 /// Listens in a sandbox's folder, in place of any socket from its last run.
 pub(crate) async fn listen(path: &Path) -> Result<UnixListener> {
     tokio::fs::remove_file(path).await.optional().at("remove", path)?;
-    lamina_service::unix::bind(path).await.at("listen on", path)
+    let listener = lamina_service::unix::bind(path).await.at("listen on", path)?;
+    // The VMM's user can reach the folder, whatever the umask.
+    tokio::fs::set_permissions(path, Permissions::from_mode(0o600)).await.at("protect", path)?;
+    Ok(listener)
 }

@@ -60,6 +60,7 @@ pub(crate) struct Record {
     pub tethered: bool,
     /// Left as JSON, since most calls never look inside.
     pub images: BTreeMap<String, Bytes>,
+    pub pack_bytes: u64,
 }
 
 impl Record {
@@ -77,6 +78,7 @@ impl Record {
             request_hash: Bytes::new(),
             tethered: false,
             images: BTreeMap::new(),
+            pack_bytes: 0,
         }
     }
 
@@ -134,12 +136,19 @@ impl Record {
 
     pub(super) fn read(path: &Path) -> Result<Option<Self>> {
         let Some(stored) = stored::read::<SandboxRecord>(path)? else { return Ok(None) };
-        let SandboxRecord { sandbox, tenant, request_hash, tethered, images } = stored;
+        let SandboxRecord { sandbox, tenant, request_hash, tethered, images, pack_bytes } = stored;
         let mut status = sandbox.unwrap_or_default();
         match (SandboxId::parse(&status.id), tenant.parse(), status.spec.take()) {
-            (Some(id), Ok(tenant), Some(spec)) => {
-                Ok(Some(Self { id, tenant, spec, status, request_hash, tethered, images }))
-            }
+            (Some(id), Ok(tenant), Some(spec)) => Ok(Some(Self {
+                id,
+                tenant,
+                spec,
+                status,
+                request_hash,
+                tethered,
+                images,
+                pack_bytes,
+            })),
             _ => Err(Error::Damaged(path.into(), "it lacks its ID, tenant or spec".into())),
         }
     }
@@ -151,6 +160,7 @@ impl Record {
             request_hash: self.request_hash.clone(),
             tethered: self.tethered,
             images: self.images.clone(),
+            pack_bytes: self.pack_bytes,
         };
         stored::write(
             path,

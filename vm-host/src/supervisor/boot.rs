@@ -55,9 +55,8 @@ impl Resources {
             }
             None => None,
         };
-        let vm =
-            Vm::spawn(&launch.hardware, blobs, &nic(&network, link.as_deref()), folder, console)
-                .await?;
+        let (nic, jail) = (nic(&network, link.as_deref()), &launch.config.jail);
+        let vm = Vm::spawn(&launch.hardware, blobs, &nic, jail, folder, console).await?;
         Ok(Self { vm, link, ports, _folders: folders })
     }
 

@@ -186,7 +186,7 @@ impl Lifecycle {
             return Ok(tokio::select! {
                 biased;
                 error = blobs.failure() => Ending::new(Kind::StoreFailed, describe(&error), None),
-                status = resources.vm.exited() => Ending::new(Kind::Crashed, format!("the VMM ended ({})", status?), None),
+                why = resources.vm.failure() => Ending::new(Kind::Crashed, why?, None),
                 () = self.host.cut(), if self.record.tethered => Ending::new(Kind::Requested, "its caller went away", None),
                 _ = terminate.recv() => Ending::new(Kind::Requested, "its supervisor got SIGTERM", gently),
                 () = when(lifetime.map(sleep)) => Ending::new(Kind::Expired, "its lifetime ended", gently),

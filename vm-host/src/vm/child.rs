@@ -20,7 +20,17 @@ use rustix::{
 };
 
 use super::Console;
-use crate::error::{Context, Result};
+use crate::{
+    error::{Context, Result},
+    jail::{Jail, User},
+};
+
+/// Where a VM's processes run.
+pub(super) struct Place<'a> {
+    pub folder: &'a Path,
+    pub console: &'a Console,
+    pub jail: &'a Jail,
+}
 
 /// Dropping this kills the process and all that it forked.
 pub(super) struct Child {
@@ -32,13 +42,20 @@ impl Child {
     /// Must run on the supervisor's main thread, since the child dies with the thread that made it.
     pub fn spawn(
         mut command: Command,
-        folder: &Path,
-        console: &Console,
+        &Place { folder, console, jail }: &Place<'_>,
+        user: Option<User>,
         inherited: &[BorrowedFd<'_>],
     ) -> Result<Self> {
         let inherited: Vec<_> = inherited.iter().map(AsRawFd::as_raw_fd).collect();
         let parent = process::getpid();
+        let cgroup = jail.cgroup.as_ref().map(|cgroup| cgroup.members().try_clone()).transpose();
+        let cgroup = cgroup.doing(|| "share a cgroup")?;
         let prepare = move || {
+            if let Some(mut members) = cgroup.as_ref() {
+                members.write_all(b"0")?;
+            }
+            user.as_ref().map_or(Ok(()), User::assume)?;
+            // A change of user would undo this.
             process::set_parent_process_death_signal(Some(Signal::KILL))?;
             if process::getppid() != Some(parent) {
                 return Err(Errno::SRCH.into());
@@ -54,7 +71,8 @@ impl Child {
         command.current_dir(folder).process_group(0);
         command.stdin(Stdio::null()).stdout(console.writer()?).stderr(console.writer()?);
 
-        let action = format!("run {}", command.get_program().display());
+        let as_whom = if user.is_some() { " as a user of its own (`jail.users`)" } else { "" };
+        let action = format!("run {}{as_whom}", command.get_program().display());
         let process = tokio::process::Command::from(command).spawn().doing(|| action)?;
         Ok(Self { pid: process.id().unwrap_or_default(), process })
     }
@@ -89,6 +107,13 @@ impl Drop for Child {
     fn drop(&mut self) {
         self.kill_group();
     }
+}
+
+/// A command with none of the host's environment, which holds the store's credentials.
+pub(super) fn command(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    command
 }
 
 /// A file that exists only in memory, for a child to inherit.

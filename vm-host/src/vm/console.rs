@@ -17,6 +17,9 @@ const TAIL_BYTES: usize = 2048;
 /// How long a process that escaped the kill may keep the pipe open.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// A guest that floods its console then spends its own CPU on that, not the supervisor's.
+const FLOOD_PAUSE: Duration = Duration::from_millis(5);
+
 pub(crate) struct Console {
     writer: PipeWriter,
     reader: JoinHandle<VecDeque<u8>>,
@@ -39,6 +42,9 @@ impl Console {
             {
                 tail.extend(&buffer[..count]);
                 tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+                if count == buffer.len() {
+                    tokio::time::sleep(FLOOD_PAUSE).await;
+                }
             }
             tail
         });

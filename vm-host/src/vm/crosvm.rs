@@ -2,15 +2,12 @@
 
 use std::{os::fd::AsRawFd, path::Path, process::Command};
 
-use super::{AGENT_SOCKET, Devices, KERNEL_ARGUMENTS, Nic};
-use crate::{
-    error::{Error, Result},
-    state::EMPTY_FOLDER,
-};
+use super::{AGENT_SOCKET, Devices, KERNEL_ARGUMENTS, Nic, child};
+use crate::error::{Error, Result};
 
 pub(super) fn command(program: &Path, devices: &Devices<'_>) -> Result<Command> {
     let hardware = devices.hardware;
-    let mut command = Command::new(program);
+    let mut command = child::command(program);
     command.args([
         "--no-syslog",
         "--log-level",
@@ -20,7 +17,7 @@ pub(super) fn command(program: &Path, devices: &Devices<'_>) -> Result<Command> 
         "--no-rng",
         "--balloon-page-reporting",
     ]);
-    command.arg("--pivot-root").arg(devices.folder.join(EMPTY_FOLDER));
+    command.arg("--pivot-root").arg(&devices.empty_folder);
     let mut add = |option: &str, value: &str| {
         command.args([option, value]);
     };
@@ -51,6 +48,6 @@ pub(super) fn command(program: &Path, devices: &Devices<'_>) -> Result<Command> 
         }
         Nic::User => return Err(Error::Unsupported("user networking needs QEMU".into())),
     }
-    command.arg(&hardware.kernel);
+    command.arg(&devices.kernel);
     Ok(command)
 }

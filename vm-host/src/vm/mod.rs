@@ -5,24 +5,34 @@ mod console;
 mod crosvm;
 mod initramfs;
 mod pack;
+mod parts;
 mod qemu;
 mod share;
 
 use std::{
     os::fd::AsFd,
     path::{Path, PathBuf},
-    process::{Command, ExitStatus},
+    process::Command,
+    time::Duration,
 };
 
+use futures::{
+    FutureExt,
+    future::{BoxFuture, pending},
+};
 use lamina_proto::channel::GREETING;
 use serde::{Deserialize, Serialize};
 use tokio::{io::AsyncReadExt, net::UnixListener};
 use tonic::transport::Channel;
 
-use self::{child::Child, pack::Pack};
+use self::{
+    child::{Child, Place},
+    parts::Parts,
+};
 pub(crate) use self::{console::Console, share::Share};
 use crate::{
     error::{Context, Error, Result},
+    jail::{self, Jail},
     task::blocking,
 };
 
@@ -33,8 +43,16 @@ const AGENT_SOCKET: &str = "agent.sock";
 /// What the guest spends on a page structure for each page of the pack.
 const PACK_BYTES_PER_RAM_BYTE: u64 = 64;
 
+/// A guest may be paused for minutes while it waits for the store.
+const AGENT_PATIENCE: Duration = Duration::from_mins(5);
+
 /// A guest that panics reboots, and either VMM then exits.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 reboot=t no_timer_check";
+
+/// A VM's memory: what its workload was promised, and what its pack costs.
+pub(crate) fn memory_bytes(promised: u64, pack_bytes: u64) -> u64 {
+    (promised + pack_bytes / PACK_BYTES_PER_RAM_BYTE).next_multiple_of(2 << 20)
+}
 
 /// A VMM and how it runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -80,8 +98,10 @@ pub(crate) enum Nic<'a> {
 /// What a back end turns into a command line.
 struct Devices<'a> {
     hardware: &'a Hardware,
-    folder: &'a Path,
+    /// An empty folder that the VMM can reach by its path.
+    empty_folder: PathBuf,
     memory_mib: u64,
+    kernel: String,
     initramfs: String,
     pmem: String,
     pmem_bytes: u64,
@@ -91,9 +111,12 @@ struct Devices<'a> {
 /// Dropping this kills the VM.
 pub(crate) struct Vm {
     vmm: Child,
-    share_servers: Vec<Child>,
+    share_servers: Vec<share::Server>,
     pack: pack::Layout,
     agent: UnixListener,
+    channel_ended: BoxFuture<'static, ()>,
+    /// Last, so that it is empty by the time that it is dropped.
+    _jail: Jail,
 }
 
 impl Vm {
@@ -102,23 +125,28 @@ impl Vm {
         hardware: &Hardware,
         blobs: &[PathBuf],
         nic: &Nic<'_>,
+        jail: &jail::Config,
         folder: &Path,
         console: &Console,
     ) -> Result<Self> {
-        let blobs: Vec<_> = blobs.iter().cloned().zip(hardware.blob_sizes.clone()).collect();
-        let (pack, initramfs) =
-            blocking(move || Ok((Pack::open(&blobs)?, initramfs::build()?))).await?;
         let agent = crate::state::listen(&folder.join(AGENT_SOCKET)).await?;
+        let inputs = (hardware.clone(), blobs.to_vec(), jail.clone(), folder.to_owned());
+        let Parts { pack, kernel, initramfs, jail, empty_folder } = blocking(move || {
+            let (hardware, blobs, jail, folder) = inputs;
+            Parts::gather(&hardware, blobs, &jail, &folder)
+        })
+        .await?;
+        let place = Place { folder, console, jail: &jail };
         let mut share_servers = Vec::new();
         for share in &hardware.shares {
-            share_servers.push(share.serve(folder, console).await?);
+            share_servers.push(share.serve(&place).await?);
         }
 
-        let memory_bytes = hardware.memory_bytes + pack.size() / PACK_BYTES_PER_RAM_BYTE;
         let devices = Devices {
             hardware,
-            folder,
-            memory_mib: memory_bytes.div_ceil(1 << 20).next_multiple_of(2),
+            empty_folder,
+            memory_mib: memory_bytes(hardware.memory_bytes, pack.size()) >> 20,
+            kernel: child::inherited_path(&kernel),
             initramfs: child::inherited_path(&initramfs),
             pmem: pack.placeholder_path(),
             pmem_bytes: pack.size(),
@@ -129,9 +157,11 @@ impl Vm {
         // The firewall's rules last while the lease is open, so no guest outlives them.
         let tap =
             if let Nic::Tap(link) = nic { vec![link.tap(), link.lease()] } else { Vec::new() };
-        let inherited: Vec<_> = pack.descriptors().chain([initramfs.as_fd()]).chain(tap).collect();
-        let vmm = Child::spawn(command, folder, console, &inherited)?;
-        Ok(Self { vmm, share_servers, pack: pack.into_layout(), agent })
+        let files = [kernel.as_fd(), initramfs.as_fd()];
+        let inherited: Vec<_> = pack.descriptors().chain(files).chain(tap).collect();
+        let vmm = Child::spawn(command, &place, jail.user, &inherited)?;
+        let (pack, channel_ended) = (pack.into_layout(), pending().boxed());
+        Ok(Self { vmm, share_servers, pack, agent, channel_ended, _jail: jail })
     }
 
     pub fn pid(&self) -> u32 {
@@ -160,12 +190,21 @@ impl Vm {
         let maps = format!("/proc/{}/maps", self.pid());
         let maps = tokio::fs::read(&maps).await.doing(|| format!("read {maps}"))?;
         self.pack.check(&String::from_utf8_lossy(&maps))?;
-        Ok(lamina_service::connect_over(stream))
+        for server in &self.share_servers {
+            server.check().await?;
+        }
+        let (channel, ended) = lamina_service::connect_over(stream, AGENT_PATIENCE);
+        // A VMM that exits closes the channel first, and its status says more.
+        self.channel_ended = ended.then(|()| tokio::time::sleep(Duration::from_secs(1))).boxed();
+        Ok(channel)
     }
 
-    /// Waits until the VMM exits by itself.
-    pub async fn exited(&mut self) -> Result<ExitStatus> {
-        self.vmm.wait().await
+    /// Waits until the VMM exits or the guest can no longer be talked to, and says which.
+    pub async fn failure(&mut self) -> Result<String> {
+        tokio::select! {
+            status = self.vmm.wait() => Ok(format!("the VMM ended ({})", status?)),
+            () = &mut self.channel_ended => Ok("the guest broke its channel, or stopped answering".into()),
+        }
     }
 
     /// Kills the VM, and waits until nothing of it can still write.

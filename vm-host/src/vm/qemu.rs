@@ -4,24 +4,27 @@ use std::{os::fd::AsRawFd, path::Path, process::Command};
 
 use lamina_proto::channel::PORT_NAME;
 
-use super::{AGENT_SOCKET, Devices, KERNEL_ARGUMENTS, Nic};
+use super::{AGENT_SOCKET, Devices, KERNEL_ARGUMENTS, Nic, child};
 
 /// Emulating five-level paging and fast string copies makes a guest slower, not faster.
 const EMULATED_CPU: &str = "max,la57=off,erms=off";
+
+/// By default translated code could take a GiB.
+const EMULATOR: &str = "tcg,tb-size=256";
 
 const SECCOMP: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
 
 pub(super) fn command(program: &Path, kvm: bool, devices: &Devices<'_>) -> Command {
     let Devices { hardware, memory_mib, pmem, pmem_bytes, .. } = devices;
-    let mut command = Command::new(program);
-    command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-kernel"]).arg(&hardware.kernel);
+    let mut command = child::command(program);
+    command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-kernel"]).arg(&devices.kernel);
     let mut add = |option: &str, value: &str| {
         command.args([option, value]);
     };
 
     add("-machine", "q35,smm=off,sata=off,smbus=off,vmport=off,i8042=off,memory-backend=ram");
     add("-bios", "qboot.rom");
-    add("-accel", if kvm { "kvm" } else { "tcg" });
+    add("-accel", if kvm { "kvm" } else { EMULATOR });
     add("-cpu", if kvm { "host" } else { EMULATED_CPU });
     add("-smp", &hardware.vcpus.to_string());
     add("-display", "none");

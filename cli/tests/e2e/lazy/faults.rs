@@ -4,8 +4,8 @@ use std::{thread, time::Duration};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{gate::Gate, *};
-use crate::support::{S3, Vmm, eventually, on_both_vmms};
+use super::*;
+use crate::support::{Gate, S3, Vmm, eventually, on_both_vmms};
 
 /// Waits for a fault server other than `last`, and kills it.
 fn kill_server(home: &Home, last: Option<i32>) -> i32 {

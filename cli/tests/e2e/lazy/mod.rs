@@ -1,7 +1,6 @@
 //! On-demand loading under real guests, and the store's upkeep beside them.
 
 mod faults;
-mod gate;
 mod loading;
 mod upkeep;
 

@@ -23,6 +23,11 @@ pub fn sh(script: &str) -> Command {
     program(&["sh", "-c", script])
 }
 
+/// A shell command that succeeds while a `sleep` of that many seconds runs.
+pub fn is_sleeping(seconds: u32) -> String {
+    format!("ps -o args | grep -qE '^([{{].*[}}] )?sleep {seconds}$'")
+}
+
 pub fn exited(code: u32) -> Option<Exit> {
     Some(Exit { status: Some(exit::Status::Code(code)), ..Exit::default() })
 }

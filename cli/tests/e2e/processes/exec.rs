@@ -5,7 +5,7 @@ use lamina_proto::{
     v1::{Command, Exit, ResizeTerminalRequest, TerminalSize},
 };
 
-use super::client::{Client, exited, killed, program, sh};
+use super::client::{Client, exited, is_sleeping, killed, program, sh};
 use crate::support::{Home, Image, Layer, Server, Vmm, noise, on_both_vmms};
 
 const SIGKILL: u32 = 9;
@@ -139,7 +139,7 @@ async fn check_signals(client: &Client) {
     let parent = |child| sh(&format!("setsid sleep {child} >/dev/null 2>&1 & wait"));
     let alone = client.exec(parent(2001)).await.unwrap();
     let tree = client.exec(parent(2002)).await.unwrap();
-    client.until("pgrep -f '^sleep 2001' && pgrep -f '^sleep 2002'").await;
+    client.until(&[2001, 2002].map(is_sleeping).join(" && ")).await;
 
     let id = alone.process.id;
     let reason =
@@ -149,8 +149,8 @@ async fn check_signals(client: &Client) {
     client.signal(tree.process.id, SIGTERM, true).await.unwrap();
     assert_eq!(alone.finish().await.exit, Some(killed(SIGRTMAX)));
     assert_eq!(tree.finish().await.exit, Some(killed(SIGTERM)));
-    client.until("! pgrep -f '^sleep 2002'").await;
-    client.run(sh("pgrep -f '^sleep 2001'")).await.ok();
+    client.until(&format!("! {}", is_sleeping(2002))).await;
+    client.run(sh(&is_sleeping(2001))).await.ok();
 
     assert_eq!(reason(id, SIGTERM).await, Some(Reason::ProcessExited));
     assert_eq!(reason(u64::MAX, SIGTERM).await, Some(Reason::ProcessNotFound));
@@ -166,7 +166,7 @@ async fn check_timeout(client: &Client) {
         client.run(within(3, script)).await.exit,
         Some(Exit { timed_out: true, ..killed(SIGKILL) })
     );
-    client.until("! pgrep -f '^sleep 3001'").await;
+    client.until(&format!("! {}", is_sleeping(3001))).await;
     assert_eq!(client.run(within(1000, "exit 4")).await.exit, exited(4));
 }
 

@@ -49,10 +49,9 @@ async fn check_usage(server: &Server, client: &Client) {
 
 async fn check_a_kill_for_memory(server: &Server, client: &Client) {
     let bystander = client.exec(sh("until [ -e /over ]; do sleep 0.5; done")).await.unwrap();
-    let hog =
-        client.run(program(&["dd", "if=/dev/zero", "of=/dev/null", "bs=1G", "count=1"])).await;
+    let hog = client.run(program(&["tail", "/dev/zero"])).await;
     assert_eq!(hog.exit, Some(Exit { out_of_memory: true, ..killed(9) }));
-    let parent = client.run(sh("dd if=/dev/zero of=/dev/null bs=1G count=1; touch /over")).await;
+    let parent = client.run(sh("tail /dev/zero; touch /over")).await;
     assert_eq!(parent.exit, exited(0).map(|exit| Exit { out_of_memory: true, ..exit }));
     assert_eq!(bystander.finish().await.exit, exited(0));
     assert!(usage(server, client).await.oom_kills >= 2);

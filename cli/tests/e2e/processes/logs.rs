@@ -8,7 +8,7 @@ use lamina_proto::{
 };
 use tokio::time::sleep;
 
-use super::client::{Client, exited, killed, program, sh};
+use super::client::{Client, exited, is_sleeping, killed, program, sh};
 use crate::support::{Home, Sandbox, Server, Vmm, on_both_vmms};
 
 const LOG_BYTES: usize = 256 * 1024;
@@ -28,7 +28,7 @@ async fn output_waits_for_its_readers(vmm: Vmm) {
 
     let last = client.exec(sh("trap '' TERM; echo last words; sleep 1000")).await.unwrap();
     let id = last.process.id;
-    client.until("pgrep -f '^sleep 1000'").await;
+    client.until(&is_sleeping(1000)).await;
     sandbox.command("stop", &["--timeout", "1s"]).ok();
     assert_eq!(last.finish().await.exit.unwrap().status, killed(9).status);
     assert_eq!(client.logs(id, 0, true).await.finish().await.text(), "last words\n");

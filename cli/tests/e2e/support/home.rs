@@ -52,6 +52,8 @@ impl Home {
             Self { root, path: PathBuf::new(), variables: BTreeMap::new(), images: 0.into() };
         home.named("home")
             .env("LAMINA_KERNEL", lamina_kernel::find().unwrap_or_else(|error| panic!("{error}")))
+            .env("LAMINA_HOST_JAIL__USERS", "true")
+            .env("LAMINA_HOST_JAIL__CGROUPS", "false")
             .env("LAMINA_HOST_DEFAULTS__VMM", vmm.name())
             .env("LAMINA_HOST_BOOT_TIMEOUT", format!("{}s", DEADLINE.as_secs() / 2))
     }
@@ -66,6 +68,10 @@ impl Home {
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.variables.insert(name.to_owned(), value.as_ref().to_owned());
         self
+    }
+
+    pub fn variable(&self, name: &str) -> Option<OsString> {
+        self.variables.get(name).cloned()
     }
 
     /// Uses the store that holds [`super::REFERENCE`]. Tests share it, so remove nothing from it.
@@ -147,6 +153,13 @@ impl Home {
             .collect()
     }
 
+    pub fn signal_all(&self, signal: Signal) {
+        for (pid, _) in self.processes() {
+            // It may have ended meanwhile.
+            let _ = kill_process(Pid::from_raw(pid).unwrap(), signal);
+        }
+    }
+
     /// Waits until no process works on this home, and checks that it has no sandbox.
     #[track_caller]
     pub fn assert_nothing_left(&self) {
@@ -160,12 +173,9 @@ impl Home {
 
 impl Drop for Home {
     fn drop(&mut self) {
-        for (pid, line) in self.processes() {
-            if std::thread::panicking() {
-                eprintln!("--- still running: {pid} {line}");
-            }
-            // It may have ended meanwhile.
-            let _ = kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL);
+        if std::thread::panicking() {
+            eprintln!("--- still running: {:#?}", self.processes());
         }
+        self.signal_all(Signal::KILL);
     }
 }

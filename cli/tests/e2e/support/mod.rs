@@ -1,6 +1,8 @@
 //! What the end-to-end tests stand on. Every process that it starts ends with its owner.
 
 mod files;
+mod fleet;
+mod gate;
 mod home;
 mod image;
 mod layer;
@@ -19,6 +21,8 @@ use std::{
 
 pub use self::{
     files::files_under,
+    fleet::HOST,
+    gate::Gate,
     home::{Home, Vmm},
     image::{Image, Layout},
     layer::{Layer, noise},

@@ -1,11 +1,13 @@
 //! A real S3 server on loopback: SeaweedFS.
 
 use std::{
+    fs,
     io::{self, Read, Write},
     net::{TcpListener, TcpStream},
     time::Duration,
 };
 
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::{Home, Program, Running};
@@ -20,6 +22,13 @@ pub struct S3 {
 impl S3 {
     pub fn start() -> Self {
         let folder = TempDir::new().unwrap();
+        // Lamina's signatures are checked. The requests below have none.
+        let keys = json!([{ "accessKey": "test", "secretKey": "testtest" }]);
+        let users = json!({ "identities": [
+            { "name": "lamina", "credentials": keys, "actions": ["Admin"] },
+            { "name": "anonymous", "actions": ["Admin"] },
+        ] });
+        fs::write(folder.path().join("users.json"), users.to_string()).unwrap();
         let flags = ["s3", "master", "volume", "filer"]
             .map(|part| [format!("-{part}.port"), format!("-{part}.port.grpc")]);
         // Held together, so that the ports differ.
@@ -45,8 +54,7 @@ impl S3 {
         })
         // By default it stalls all writes while it adds six more volumes.
         .env("WEED_MASTER_VOLUME_GROWTH_COPY_1", "1")
-        // With keys of its own it would refuse the unsigned requests below.
-        .with(|command| command.env_remove("AWS_ACCESS_KEY_ID").env_remove("AWS_SECRET_ACCESS_KEY"))
+        .args(&["-s3.config=users.json"])
         .with(|command| command.current_dir(&folder));
         let mut process = program.spawn();
         for (path, body) in [("/lamina", String::new()), ("/lamina/ready", "x".repeat(4096))] {

@@ -16,6 +16,7 @@ use lamina_proto::v1::{
     commit_image_request::{Header, Part},
     image_event::Event,
 };
+use lamina_service::Connection;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tonic::{Status, Streaming, transport::Channel};
@@ -42,6 +43,9 @@ impl Harness {
     pub async fn with(mut config: Value) -> Self {
         let folder = TempDir::new().unwrap();
         config["docker_config"] = json!(folder.path().join("config.json"));
+        let settings = config.as_object_mut().unwrap();
+        settings.entry("any_registry").or_insert(true.into());
+        settings.entry("private_ranges").or_insert(json!(["127.0.0.0/8", "0.0.0.0/32", "::1/128"]));
         let config: Config = serde_json::from_value(config).unwrap();
         let store = Store::open(&Location::Folder(folder.path().join("store"))).await.unwrap();
         let channel = lamina_service::serve_in_memory(
@@ -64,6 +68,12 @@ impl Harness {
 
     pub async fn pull(&self, name: &str) -> Result<Outcome, Status> {
         self.pull_as(name, &[]).await
+    }
+
+    pub async fn pull_for(&self, tenant: &Tenant, name: &str) -> Result<Outcome, Status> {
+        let connection = Connection::from(self.channel.clone()).for_tenant(tenant);
+        let events = BuilderServiceClient::new(connection).prepare_image(request(name)).await?;
+        Outcome::of(events.into_inner()).await
     }
 
     pub async fn pull_as(

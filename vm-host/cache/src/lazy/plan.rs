@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{Attachment, launch::Launcher, wire::Hello};
-use crate::{Cache, ErrorKind, OnProgress, Result};
+use crate::{Cache, ErrorKind, OnProgress, Pin, Result};
 
 const PARALLEL_BLOBS: usize = 8;
 const FILL_POLL: Duration = Duration::from_secs(1);
@@ -104,13 +104,14 @@ impl Cache {
         }
         let launcher = Launcher::new(self)?;
         let plan = Plan { sources: Vec::new(), server: Some((launcher.clone(), hello.clone())) };
-        tokio::spawn(self.clone().keep_filling(plan.attach().await?, hello.blobs.clone()));
+        let held = (self.pin(&hello.blobs).await?, plan.attach().await?);
+        tokio::spawn(self.clone().keep_filling(held, hello.blobs.clone()));
         Ok(Some((launcher, Hello { is_sandbox: true, ..hello })))
     }
 
     /// Stays attached until `blobs` are whole or stop arriving, so that sandboxes that are too
     /// short-lived to wait for that still leave a warm host behind.
-    async fn keep_filling(self, _attachment: Attachment, blobs: Vec<Blob>) {
+    async fn keep_filling(self, _held: (Pin, Attachment), blobs: Vec<Blob>) {
         let (mut present, mut last_change) = (0, Instant::now());
         while last_change.elapsed() < self.config.outage_timeout {
             tokio::time::sleep(FILL_POLL).await;

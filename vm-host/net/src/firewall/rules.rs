@@ -3,13 +3,13 @@
 use std::{net::IpAddr, num::NonZeroU64, time::Duration};
 
 use ipnet::IpNet;
+use lamina_service::ranges;
 
 use crate::{
     Policy, dns,
     netlink::Family,
     nftables::{Chain, Hook, Key, Protocol, Role, Rule, Ruleset, Set, Step, Step::*},
     policy::Ports,
-    ranges,
     subnet::{Subnet, TAP_PREFIX},
 };
 

@@ -8,11 +8,10 @@ use std::collections::BTreeSet;
 
 use hickory_proto::rr::Name;
 use ipnet::IpNet;
+use lamina_service::ranges;
 
 pub(crate) use self::entry::Ports;
 use self::entry::{Entry, Host};
-use crate::ranges;
-
 /// Each entry is a rule that every new connection passes through.
 const MAX_ENTRIES: usize = 256;
 

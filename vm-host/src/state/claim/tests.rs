@@ -15,6 +15,10 @@ fn open() -> (TempDir, Sandboxes) {
     (home, sandboxes)
 }
 
+fn anything(_: &Record, _: &[Record]) -> Result<()> {
+    Ok(())
+}
+
 fn starting(name: &str) -> Record {
     let spec = SandboxSpec { name: name.into(), ..SandboxSpec::default() };
     Record::new(SandboxId::random().unwrap(), Tenant::default(), spec)
@@ -31,7 +35,7 @@ fn running(name: &str) -> Record {
 async fn a_running_sandbox_whose_lock_is_free_has_crashed() {
     let (_home, sandboxes) = open();
     let record = running("web");
-    let claim = sandboxes.register(&record).await.unwrap();
+    let claim = sandboxes.register(&record, anything).await.unwrap();
     assert_eq!(sandboxes.find(&record.tenant, "web").await.unwrap().state(), State::Running);
     assert!(matches!(sandboxes.claim(&record.id).await, Err(Error::Running(_))));
 
@@ -45,12 +49,15 @@ async fn a_running_sandbox_whose_lock_is_free_has_crashed() {
 async fn names_and_ids_are_taken_once_and_names_are_a_tenants_own() {
     let (_home, sandboxes) = open();
     let first = running("web");
-    let _claim = sandboxes.register(&first).await.unwrap();
-    assert!(sandboxes.register(&first).await.unwrap().is_none());
-    assert!(matches!(sandboxes.register(&running("web")).await, Err(Error::NameInUse(_))));
+    let _claim = sandboxes.register(&first, anything).await.unwrap();
+    assert!(sandboxes.register(&first, anything).await.unwrap().is_none());
+    assert!(matches!(
+        sandboxes.register(&running("web"), anything).await,
+        Err(Error::NameInUse(_))
+    ));
 
     let other = Record { tenant: "other".parse().unwrap(), ..running("web") };
-    assert!(sandboxes.register(&other).await.unwrap().is_some());
+    assert!(sandboxes.register(&other, anything).await.unwrap().is_some());
     assert!(matches!(
         sandboxes.find(&other.tenant, first.id.as_str()).await,
         Err(Error::SandboxNotFound(_))
@@ -61,11 +68,11 @@ async fn names_and_ids_are_taken_once_and_names_are_a_tenants_own() {
 async fn a_sweep_removes_only_what_nobody_can_use() {
     let (home, sandboxes) = open();
     let (crashed, booting) = (running("crashed"), starting("booting"));
-    let _claim = sandboxes.register(&booting).await.unwrap();
+    let _claim = sandboxes.register(&booting, anything).await.unwrap();
     for record in
         [&crashed, &starting("half-made"), &Record { tethered: true, ..running("tethered") }]
     {
-        sandboxes.register(record).await.unwrap();
+        sandboxes.register(record, anything).await.unwrap();
     }
     sandboxes.sweep().unwrap();
 
@@ -79,7 +86,7 @@ async fn a_sweep_removes_only_what_nobody_can_use() {
 async fn a_record_of_a_newer_format_is_refused_and_kept() {
     let (_home, sandboxes) = open();
     let record = running("web");
-    let path = sandboxes.register(&record).await.unwrap().unwrap().record_path();
+    let path = sandboxes.register(&record, anything).await.unwrap().unwrap().record_path();
     fs::write(&path, b"lamina\x02\x00anything").unwrap();
     sandboxes.sweep().unwrap();
     assert_eq!(sandboxes.read(&record.id).await.unwrap_err().reason(), Reason::FormatTooNew);

@@ -10,8 +10,9 @@ use hickory_proto::{
     rr::{DNSClass, RData, Record, RecordType},
 };
 use ipnet::IpNet;
+use lamina_service::ranges;
 
-use crate::{Policy, ranges};
+use crate::Policy;
 
 /// The guest must ask again well before the firewall closes an address.
 const MAX_TTL: u32 = 60;

@@ -1,16 +1,10 @@
-//! Carrying a sandbox's writes on: into copies of it, or into an image.
+//! Copies of a sandbox, from its disk upper.
 
 use std::sync::Arc;
 
-use futures::{StreamExt, future::join_all};
-use lamina_blobstore::{ImageName, Tenant};
-use lamina_proto::v1::{
-    CloneSandboxRequest, CommitImageRequest, CommitSandboxRequest, Image, Sandbox, SandboxSpec,
-    commit_image_request::{Header, Part},
-    upper,
-};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
+use futures::future::join_all;
+use lamina_blobstore::Tenant;
+use lamina_proto::v1::{CloneSandboxRequest, Sandbox, SandboxSpec, upper};
 
 use super::{spec, start::Prepared};
 use crate::{
@@ -50,7 +44,8 @@ impl Core {
                 images: original.images.clone(),
                 ..Record::new(SandboxId::random()?, tenant.clone(), spec.clone())
             };
-            let prepared = self.prepare(&mut record, Vec::new(), &|_| {}).await?;
+            let prepared =
+                self.prepare(&mut record, self.boots.ticket()?, Vec::new(), &|_| {}).await?;
             clones.push((record, prepared));
         }
         uncancelled(async move {
@@ -116,43 +111,5 @@ impl Core {
             }
             stopped => Ok(Box::new(stopped?)),
         }
-    }
-
-    pub(crate) async fn commit(
-        &self,
-        tenant: &Tenant,
-        request: CommitSandboxRequest,
-    ) -> Result<Image> {
-        let CommitSandboxRequest { sandbox, name, comment } = request;
-        name.parse::<ImageName>()?;
-        let record = self.running(tenant, &sandbox).await?;
-        let bases = [&record.spec.image].into_iter().chain(&record.spec.layer_images);
-        let base_digests =
-            bases.map(|name| Ok(record.image(name)?.digest.to_string())).collect::<Result<_>>()?;
-
-        let mut tar = Agent::new(self.connect(&record))
-            .export_upper(())
-            .await
-            .map_err(Error::guest)?
-            .into_inner();
-        let (parts, outgoing) = mpsc::channel(2);
-        let export = async move {
-            let mut part = Part::Header(Header { name, base_digests, comment });
-            // A builder that stops reading has an error of its own to tell.
-            while parts.send(part.clone()).await.is_ok() && !matches!(part, Part::End(_)) {
-                part = tar
-                    .message()
-                    .await
-                    .map_err(Error::guest)?
-                    .map_or(Part::End(true), |piece| Part::Data(piece.data));
-            }
-            Ok(())
-        };
-        let (mut builder, requests) = (
-            self.builder.clone(),
-            ReceiverStream::new(outgoing).map(|part| CommitImageRequest { part: Some(part) }),
-        );
-        let commit = async { builder.commit_image(requests).await.map_err(Error::builder) };
-        Ok(tokio::try_join!(export, commit)?.1.into_inner())
     }
 }

@@ -38,12 +38,18 @@ pub const PRIVATE: [IpNet; 6] = [
     v6([0xfc00, 0], 0, 7),
 ];
 
+/// All of IPv4 and IPv6.
 pub const EVERYTHING: [IpNet; 2] = [v4([0, 0, 0, 0], 0), v6([0, 0], 0, 0)];
 
 /// Whether one of `ranges` holds all of `inner`.
 pub fn within(ranges: &[IpNet], inner: impl Into<IpNet>) -> bool {
     let inner = inner.into();
     ranges.iter().any(|range| range.contains(&inner))
+}
+
+/// Whether `address` is on the internet.
+pub fn is_public(address: IpAddr) -> bool {
+    !within(&RESERVED, address) && !within(&PRIVATE, address)
 }
 
 const fn v4(octets: [u8; 4], prefix: u8) -> IpNet {

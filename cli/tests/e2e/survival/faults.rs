@@ -1,0 +1,119 @@
+//! Clients at work while everything around them is killed, in an order that a seed decides.
+//!
+//! `LAMINA_TEST_FAULTS` and `LAMINA_TEST_SEED` choose a longer or another run.
+
+mod saboteur;
+mod worker;
+
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    path::PathBuf,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+};
+
+use self::{saboteur::Saboteur, worker::Worker};
+use crate::support::{Gate, Home, Image, Layer, Registry, S3, eventually, files_under, noise};
+
+const WORKERS: u64 = 2;
+const IMAGES: u64 = 3;
+const DATA_BYTES: usize = 3 << 20;
+
+/// What the saboteur and the workers share.
+#[derive(Default)]
+struct Ledger {
+    /// For each sandbox, how often its own VMM or supervisor was killed.
+    kills: Mutex<BTreeMap<String, usize>>,
+    /// How often each thing has been done.
+    counts: Mutex<BTreeMap<&'static str, usize>>,
+    over: AtomicBool,
+}
+
+impl Ledger {
+    fn count(&self, what: &'static str) {
+        *self.counts.lock().unwrap().entry(what).or_default() += 1;
+    }
+
+    fn is_over(&self) -> bool {
+        self.over.load(Ordering::Relaxed)
+    }
+}
+
+/// Ends the others' work when its owner ends, by a panic or not.
+struct EndsAll<'a>(&'a Ledger);
+
+impl Drop for EndsAll<'_> {
+    fn drop(&mut self) {
+        self.0.over.store(true, Ordering::Relaxed);
+    }
+}
+
+struct Dice(blake3::OutputReader);
+
+impl Dice {
+    fn new(seed: u64, player: u64) -> Self {
+        Self(
+            blake3::Hasher::new()
+                .update(&seed.to_le_bytes())
+                .update(&player.to_le_bytes())
+                .finalize_xof(),
+        )
+    }
+
+    fn below(&mut self, bound: u64) -> u64 {
+        let mut bytes = [0; 8];
+        self.0.fill(&mut bytes);
+        u64::from_le_bytes(bytes) % bound
+    }
+
+    fn pick<T>(&mut self, mut items: Vec<T>) -> Option<T> {
+        let index = self.below(items.len().max(1) as u64).try_into().unwrap();
+        (index < items.len()).then(|| items.swap_remove(index))
+    }
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+#[test]
+fn no_sandbox_is_lost_no_byte_is_wrong_and_nothing_leaks() {
+    let (faults, seed) = (setting("LAMINA_TEST_FAULTS", 18), setting("LAMINA_TEST_SEED", 1));
+    let (s3, registry) = (S3::start(), Registry::start());
+    let gate = Gate::to(&s3.address);
+    let home =
+        S3::use_at(&gate.address, Home::new()).env("LAMINA_HOST_CACHE__LAZY_THRESHOLD", "3MiB");
+    let (client, ledger) = (home.client(), Ledger::default());
+    let images = Vec::from_iter((0..IMAGES).map(|number| {
+        let image = Image::busybox().layer(Layer::new().file("data", noise(number, DATA_BYTES)));
+        registry.push(&client.layout(&image).name(), &format!("app:{number}"))
+    }));
+
+    let mut saboteur = Saboteur::start(&home, &gate, &ledger, Dice::new(seed, WORKERS));
+    thread::scope(|scope| {
+        for player in 0..WORKERS {
+            let (client, ledger, images) = (&client, &ledger, &images);
+            scope.spawn(move || {
+                let _ends_all = EndsAll(ledger);
+                Worker { client, ledger, images, player, dice: Dice::new(seed, player) }.work();
+            });
+        }
+        let _ends_all = EndsAll(&ledger);
+        saboteur.strike(faults);
+    });
+    println!("seed {seed}: {:?}", ledger.counts.lock().unwrap());
+
+    assert_eq!(client.lamina(&["sandbox", "ls", "-q"]).ok(), "");
+    eventually("only the services are left", || home.processes().len() == saboteur.services());
+    assert!(!client.lamina(&["cache", "scrub"]).ok().contains("damaged"));
+    home.lamina(&["store", "verify"]).ok();
+    client.lamina(&["cache", "prune"]).ok();
+    assert_eq!(fs::read_dir(home.path().join("sandboxes")).unwrap().count(), 0);
+    let mut left = files_under(home.path());
+    left.retain(|file| !file.iter().any(|part| part == "_faults"));
+    assert_eq!(left, [] as [PathBuf; 0]);
+}

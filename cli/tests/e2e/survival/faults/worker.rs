@@ -1,0 +1,151 @@
+//! A client that retries as a careful one would, and checks all that it gets back.
+
+use std::collections::BTreeSet;
+
+use lamina_blobstore::Digest;
+
+use super::{DATA_BYTES, Dice, Ledger};
+use crate::support::{Home, Outcome, Program, Sandbox, eventually, noise};
+
+/// Any other error is a bug, whatever was killed.
+const EXCUSES: [&str; 7] = [
+    "cannot talk to the server",
+    "BUILDER_UNAVAILABLE",
+    "STORE_UNAVAILABLE",
+    "BOOT_FAILED",
+    "GUEST_FAILED",
+    "SANDBOX_NOT_RUNNING",
+    "the sandbox stopped under the command",
+];
+
+pub struct Worker<'a> {
+    pub client: &'a Home,
+    pub ledger: &'a Ledger,
+    pub images: &'a [String],
+    pub player: u64,
+    pub dice: Dice,
+}
+
+/// A sandbox, and the hash that each of its files must have.
+struct Subject<'a> {
+    sandbox: Sandbox<'a>,
+    ledger: &'a Ledger,
+    files: Vec<(String, String)>,
+    /// When each run began that has ended unasked.
+    lost_runs: BTreeSet<String>,
+}
+
+impl<'a> Worker<'a> {
+    pub fn work(&mut self) {
+        let mut committed = None;
+        for round in (0..).take_while(|_| !self.ledger.is_over()) {
+            let name = format!("localhost/round-{}-{round}", self.player);
+            let (image, files) = committed.take().unwrap_or_else(|| self.any_image());
+            let mut subject = self.create(&name, &image, files);
+            subject.check();
+            subject.write(&format!("/file-{round}"), &noise(self.dice.below(u64::MAX), 200_000));
+            if self.dice.below(2) == 0 {
+                retry(|| self.client.lamina(&["cache", "prune"]), || {});
+                self.ledger.count("prunes");
+            }
+            subject.check();
+            if self.dice.below(2) == 0 {
+                subject.insist(|it| it.command("commit", &[&name]));
+                self.ledger.count("commits");
+                committed = Some((name, subject.files.clone()));
+            }
+            subject.delete();
+        }
+    }
+
+    fn any_image(&mut self) -> (String, Vec<(String, String)>) {
+        let (number, name) = self.dice.pick((0..).zip(self.images).collect()).unwrap();
+        (name.clone(), vec![("/data".into(), Digest::of(&noise(number, DATA_BYTES)).hex())])
+    }
+
+    fn create(&self, request_id: &str, image: &str, files: Vec<(String, String)>) -> Subject<'a> {
+        let words = [
+            "sandbox",
+            "create",
+            "-m",
+            "128m",
+            "--upper",
+            "disk",
+            "--request-id",
+            request_id,
+            image,
+        ];
+        let id = retry(|| self.client.lamina(&words), || {}).stdout.trim().into();
+        self.ledger.count("creates");
+        Subject {
+            sandbox: Sandbox { home: self.client, id },
+            ledger: self.ledger,
+            files,
+            lost_runs: BTreeSet::new(),
+        }
+    }
+}
+
+impl Subject<'_> {
+    /// A command whose client was cut off may linger, so each try has a draft of its own.
+    fn write(&mut self, path: &str, bytes: &[u8]) {
+        let script = format!("d=$(mktemp) && head -c {} > $d && mv $d {path} && sync", bytes.len());
+        self.insist(|it| it.exec(&["-i"], &script).stdin(bytes));
+        self.files.push((path.into(), Digest::of(bytes).hex()));
+    }
+
+    fn check(&mut self) {
+        let (paths, hashes): (Vec<_>, Vec<_>) = self.files.iter().cloned().unzip();
+        let script = format!("sha256sum {} | cut -d' ' -f1", paths.join(" "));
+        assert_eq!(Vec::from_iter(self.insist(|it| it.exec(&[], &script)).stdout.lines()), hashes);
+        self.ledger.count("checks");
+    }
+
+    fn delete(mut self) {
+        self.revive();
+        eventually("the sandbox is deleted", || {
+            let outcome = self.sandbox.command("rm", &["-f"]).output();
+            outcome.stderr.contains("SANDBOX_NOT_FOUND") || succeeded(&outcome)
+        });
+        self.ledger.count("deletes");
+    }
+
+    fn insist(&mut self, command: impl Fn(&Sandbox<'_>) -> Program) -> Outcome {
+        let sandbox = Sandbox { home: self.sandbox.home, id: self.sandbox.id.clone() };
+        retry(|| command(&sandbox), || self.revive())
+    }
+
+    /// Starts the sandbox again if it has stopped, which only a kill of its own may have caused.
+    fn revive(&mut self) {
+        let found = retry(|| self.sandbox.command("inspect", &[]), || {}).stdout;
+        let found: serde_json::Value = serde_json::from_str(&found).unwrap();
+        if found["state"] != "stopped" {
+            return;
+        }
+        // The host's death may cut a start short, and then leaves the sandbox stopped as it was.
+        let run = found["start_time"].to_string();
+        if self.lost_runs.insert(run) {
+            let kills = self.ledger.kills.lock().unwrap().get(&self.sandbox.id).copied();
+            assert!(self.lost_runs.len() <= kills.unwrap_or(0), "lost with no kill: {found:#}");
+            self.ledger.count("restarts");
+        }
+        succeeded(&self.sandbox.command("start", &[]).output());
+    }
+}
+
+fn succeeded(outcome: &Outcome) -> bool {
+    let is_excused = EXCUSES.iter().any(|excuse| outcome.stderr.contains(excuse));
+    assert!(outcome.status == 0 || is_excused, "status {}: {}", outcome.status, outcome.stderr);
+    outcome.status == 0
+}
+
+fn retry(command: impl Fn() -> Program, mut between: impl FnMut()) -> Outcome {
+    let mut last = None;
+    eventually("a command succeeds", || {
+        succeeded(last.insert(command().output())) || {
+            between();
+            false
+        }
+    });
+    last.unwrap()
+}

@@ -1,0 +1,114 @@
+//! Stands before every service, so that no call can forget to ask who makes it.
+
+use std::{convert::Infallible, sync::Arc};
+
+use http::{HeaderMap, Request, Response, header::AUTHORIZATION};
+use lamina_blobstore::Tenant;
+use lamina_proto::Reason;
+use tonic::{Status, body::Body, service::Routes};
+use tower::{ServiceExt, service_fn, util::BoxCloneSyncService};
+
+use super::{Caller, Identities, Peer, Role, TENANT_HEADER, audit::Audit, identities::Identity};
+use crate::reload::Reloading;
+
+/// Load balancers have no identity.
+const HEALTH: &str = "/grpc.health.v1.Health/";
+
+/// With no identities, whoever can connect is an admin.
+#[derive(Clone)]
+pub(crate) struct Doorman(Option<Arc<Reloading<Identities>>>);
+
+impl Doorman {
+    pub fn new(identities: Option<Arc<Reloading<Identities>>>) -> Self {
+        Self(identities)
+    }
+
+    pub fn guard(
+        self,
+        routes: Routes,
+    ) -> BoxCloneSyncService<Request<Body>, Response<Body>, Infallible> {
+        let routes = routes.prepare();
+        BoxCloneSyncService::new(service_fn(move |request| {
+            self.clone().pass(request, routes.clone())
+        }))
+    }
+
+    async fn pass(
+        self,
+        mut request: Request<Body>,
+        routes: Routes,
+    ) -> Result<Response<Body>, Infallible> {
+        if request.uri().path().starts_with(HEALTH) {
+            return routes.oneshot(request).await;
+        }
+        let peer = request.extensions().get::<Peer>().cloned().unwrap_or_default();
+        let mut audit = Audit::begin(request.uri().path(), peer.address);
+        let response = match self.admit(request.headers(), &peer, &mut audit).await {
+            Ok(caller) => {
+                request.extensions_mut().insert(caller);
+                routes.oneshot(request).await?
+            }
+            Err(refusal) => refusal.into_http(),
+        };
+        Ok(audit.follow(response))
+    }
+
+    async fn admit(
+        &self,
+        headers: &HeaderMap,
+        peer: &Peer,
+        audit: &mut Audit,
+    ) -> Result<Caller, Status> {
+        let identities = match &self.0 {
+            Some(file) => {
+                Some(file.get().await.map_err(|error| Reason::Internal.caused_by(&error))?)
+            }
+            None => None,
+        };
+        let caller = identify(identities.as_deref(), headers, peer)?;
+        audit.by(&caller);
+        let caller = delegate(caller, headers)?;
+        audit.by(&caller);
+        Ok(caller)
+    }
+}
+
+/// A token outranks a certificate, so one that is wrong is never overlooked.
+pub(super) fn identify(
+    identities: Option<&Identities>,
+    headers: &HeaderMap,
+    peer: &Peer,
+) -> Result<Caller, Status> {
+    let anyone =
+        Identity { name: "anonymous".into(), role: Role::Admin, tenant: Tenant::default() };
+    let identity = match (identities, headers.get(AUTHORIZATION)) {
+        (None, _) => Ok(&anyone),
+        (Some(known), Some(header)) => {
+            let parts = header.to_str().ok().and_then(|header| header.split_once(' '));
+            let bearer = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+            bearer
+                .and_then(|(_, token)| known.with_token(token.trim()))
+                .ok_or("the token is not known")
+        }
+        (Some(_), None) if peer.certificate_names.is_empty() => {
+            Err("this service needs a bearer token or a client certificate")
+        }
+        (Some(known), None) => known
+            .with_certificate(&peer.certificate_names)
+            .ok_or("none of the certificate's names is known"),
+    };
+    let Identity { name, role, tenant } =
+        identity.map_err(|why| Reason::Unauthenticated.status(why))?.clone();
+    Ok(Caller { name, role, tenant, subject: Arc::default() })
+}
+
+pub(super) fn delegate(caller: Caller, headers: &HeaderMap) -> Result<Caller, Status> {
+    let Some(header) = headers.get(TENANT_HEADER) else { return Ok(caller) };
+    let tenant: Tenant = String::from_utf8_lossy(header.as_bytes())
+        .parse()
+        .map_err(|error| Reason::InvalidRequest.caused_by(&error))?;
+    if tenant != caller.tenant {
+        caller.require(Role::Service)?;
+    }
+    Ok(Caller { tenant, ..caller })
+}

@@ -1,0 +1,115 @@
+//! TLS for both ends, from PEM files.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde::Deserialize;
+use tokio_rustls::rustls::{
+    self, RootCertStore,
+    crypto::{CryptoProvider, aws_lc_rs},
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
+};
+
+use crate::{Error, reload::Reloading};
+
+const HTTP2: &[u8] = b"h2";
+
+/// A listener's certificate, and the CA of its clients' certificates.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ServerTls {
+    cert_file: PathBuf,
+    key_file: PathBuf,
+    pub client_ca_file: Option<PathBuf>,
+}
+
+impl ServerTls {
+    pub fn open(self) -> Result<Arc<Reloading<rustls::ServerConfig>>, Error> {
+        let paths = [&self.cert_file, &self.key_file].into_iter().chain(&self.client_ca_file);
+        Reloading::new(paths.cloned().collect::<Vec<_>>(), move || self.load())
+    }
+
+    fn load(&self) -> Result<rustls::ServerConfig, Error> {
+        let verifier = match &self.client_ca_file {
+            // A client with no certificate may yet have a token.
+            Some(ca) => WebPkiClientVerifier::builder_with_provider(roots(ca)?.into(), provider())
+                .allow_unauthenticated()
+                .build()
+                .map_err(Error::in_file(ca))?,
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
+        let mut config = rustls::ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(unsupported)?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(certificates(&self.cert_file)?, key(&self.key_file)?)
+            .map_err(Error::in_file(&self.key_file))?;
+        config.alpn_protocols = vec![HTTP2.into()];
+        Ok(config)
+    }
+}
+
+/// Trusts `ca`, or else the system's CAs, and shows the certificate and key in `identity`.
+pub(crate) fn client(
+    ca: Option<&Path>,
+    identity: Option<(&Path, &Path)>,
+) -> Result<rustls::ClientConfig, Error> {
+    let builder = rustls::ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(unsupported)?
+        .with_root_certificates(ca.map_or_else(|| Ok(system_roots()), roots)?);
+    let mut config = match identity {
+        Some((cert_file, key_file)) => builder
+            .with_client_auth_cert(certificates(cert_file)?, key(key_file)?)
+            .map_err(Error::in_file(key_file))?,
+        None => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols = vec![HTTP2.into()];
+    Ok(config)
+}
+
+/// The DNS names and URIs that a certificate is for.
+pub(crate) fn names_in(certificate: &CertificateDer<'_>) -> Vec<String> {
+    let Ok(parsed) = webpki::EndEntityCert::try_from(certificate) else { return Vec::new() };
+    parsed.valid_dns_names().chain(parsed.valid_uri_names()).map(Into::into).collect()
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(aws_lc_rs::default_provider())
+}
+
+fn unsupported(error: rustls::Error) -> Error {
+    Error::Settings(format!("cannot set TLS up: {error}"))
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let found =
+        CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let found = found.map_err(Error::in_file(path))?;
+    if found.is_empty() {
+        Err(Error::in_file(path)("it holds no PEM certificate"))
+    } else {
+        Ok(found)
+    }
+}
+
+fn key(path: &Path) -> Result<PrivateKeyDer<'static>, Error> {
+    PrivateKeyDer::from_pem_file(path).map_err(Error::in_file(path))
+}
+
+fn roots(path: &Path) -> Result<RootCertStore, Error> {
+    let mut roots = RootCertStore::empty();
+    for certificate in certificates(path)? {
+        roots.add(certificate).map_err(Error::in_file(path))?;
+    }
+    Ok(roots)
+}
+
+fn system_roots() -> RootCertStore {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+}

@@ -1,0 +1,55 @@
+//! Which blobs must go.
+
+#[cfg(test)]
+mod tests;
+
+use std::time::SystemTime;
+
+/// A blob in the cache. One that is still arriving counts at the size that it will have.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Holding {
+    pub size: u64,
+    pub allocated: u64,
+    pub last_use: Option<SystemTime>,
+    pub in_use: bool,
+}
+
+pub(super) struct Room {
+    pub budget: u64,
+    pub floor: u64,
+    pub free: u64,
+}
+
+/// By how many bytes a limit would be missed.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Lack {
+    Budget(u64),
+    Floor(u64),
+}
+
+impl Room {
+    /// The fewest of the least recently used that leave room. If all would not, none goes.
+    pub fn victims<'a, K>(&self, all: &'a [(K, Holding)]) -> Result<Vec<&'a (K, Holding)>, Lack> {
+        let size: u64 = all.iter().map(|(_, it)| it.size).sum();
+        let to_come: u64 = all.iter().map(|(_, it)| it.size - it.allocated).sum();
+        let over_budget = size.saturating_sub(self.budget);
+        let under_floor = self.floor.saturating_add(to_come).saturating_sub(self.free);
+
+        let mut unused: Vec<_> = all.iter().filter(|(_, it)| !it.in_use).collect();
+        unused.sort_by_key(|(_, it)| it.last_use);
+        let (mut victims, mut freed) = (Vec::new(), 0);
+        for victim in unused {
+            if freed < over_budget.max(under_floor) {
+                freed += victim.1.size;
+                victims.push(victim);
+            }
+        }
+        if freed < under_floor {
+            Err(Lack::Floor(under_floor - freed))
+        } else if freed < over_budget {
+            Err(Lack::Budget(over_budget - freed))
+        } else {
+            Ok(victims)
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Finds blobs that the disk has damaged, and mends them.
+
+use std::{
+    fs::{self, File, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+};
+
+use lamina_blobstore::{Blob, ChunkList};
+
+use crate::{
+    Cache, Error, Result,
+    blob_file::{BlobFile, locked, read_verified},
+    entry::Entry,
+    error::if_found,
+};
+
+/// What a scrub found.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ScrubReport {
+    /// How many blobs were read.
+    pub checked: u64,
+    /// Each blob that was damaged, and why it is not whole again if it is not.
+    pub damaged: Vec<(Blob, Option<Error>)>,
+}
+
+impl Cache {
+    /// Hashes every chunk in the cache, and fetches those that are wrong again.
+    ///
+    /// A blob is mended within its own file, so guests that have it mapped get the right bytes too.
+    /// One that cannot be mended yet is left partial, and so no new guest reads its damage.
+    pub async fn scrub(&self) -> Result<ScrubReport> {
+        let mut report = ScrubReport::default();
+        for entry in self.in_folder(Entry::all).await? {
+            let Some((blob, chunks)) = self.describe(&entry).await? else { continue };
+            let _pin = self.pin_untouched(&blob).await?;
+            report.checked += 1;
+            if entry.with(|entry| demote_if_damaged(entry, chunks)).await? {
+                let failure = self.fetch(&blob, &|_, _| {}).await.err();
+                report.damaged.push((blob, failure));
+            }
+        }
+        Ok(report)
+    }
+
+    async fn describe(&self, entry: &Entry) -> Result<Option<(Blob, ChunkList)>> {
+        let blob = |size| Blob { scope: entry.scope.clone(), id: entry.id, size };
+        Ok(match entry.with(|entry| Ok((entry.chunk_list()?, entry.whole_size()?))).await? {
+            (Some(chunks), _) => Some((blob(chunks.blob_size()), chunks)),
+            (None, Some(size)) => Some((blob(size), self.store.chunk_list(&blob(size)).await?)),
+            (None, None) => None,
+        })
+    }
+
+    /// A scrub is no use of a blob, so it must not make the blob look recent.
+    async fn pin_untouched(&self, blob: &Blob) -> Result<Option<File>> {
+        let entry = self.entry(blob);
+        self.in_folder(move |folder| {
+            let root = crate::entry::open_root(folder)?;
+            root.lock_shared()?;
+            if_found(File::open(entry.used()).and_then(|mark| mark.lock_shared().map(|()| mark)))
+        })
+        .await
+    }
+}
+
+/// Turns a damaged blob back into a partial one that lacks its damaged chunks.
+fn demote_if_damaged(entry: &Entry, chunks: ChunkList) -> io::Result<bool> {
+    let Some(whole) = if_found(File::open(entry.whole()))? else {
+        return Ok(entry.data().exists() && BlobFile::open(entry.clone(), chunks)?.drop_damaged()?);
+    };
+    let sound: Vec<_> =
+        chunks.iter().map(|&chunk| read_verified(&whole, chunk).is_some()).collect();
+    if !sound.contains(&false) && whole.metadata()?.len() == chunks.blob_size() {
+        return Ok(false);
+    }
+    let _lock = locked(&entry.blobs_folder())?;
+    if entry.whole_size()?.is_some() {
+        whole.set_permissions(Permissions::from_mode(0o644))?;
+        BlobFile::doubt(entry, &sound)?;
+        fs::rename(entry.whole(), entry.data())?;
+        File::options().write(true).open(entry.data())?.set_len(chunks.blob_size())?;
+    }
+    Ok(true)
+}

@@ -1,0 +1,105 @@
+//! A host's images: finding them, fetching their blobs, and telling callers of both.
+
+mod known;
+mod resolve;
+
+use std::{collections::HashMap, time::SystemTime};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use lamina_blobstore::{Blob, BlobId, Digest, ImageRecord, StoredImage};
+use lamina_proto::v1::{
+    Image, ImageEvent, Layer, LayerProgress, image_event::Event, layer_progress::Phase,
+};
+use tonic::{Response, Status, Streaming};
+
+pub(crate) use self::known::KnownImages;
+use crate::{
+    error::{Error, Result},
+    host::Core,
+};
+
+/// Each fetch is parallel in itself, so this only keeps small layers from waiting their turn.
+const PARALLEL_FETCHES: usize = 4;
+
+/// Is told how the work goes. It must not wait.
+pub(crate) type Observer<'a> = &'a (dyn Fn(Event) + Sync);
+
+impl Core {
+    /// Makes all of an image's blobs whole in the cache.
+    pub(crate) async fn fetch_image(
+        &self,
+        image: &ImageRecord,
+        observe: Observer<'_>,
+    ) -> Result<()> {
+        let report = fetch_reporter(std::slice::from_ref(image), observe);
+        let mut blobs: Vec<Blob> = image.boot_blobs().cloned().collect();
+        blobs.sort();
+        blobs.dedup();
+        let _pin = self.reserve(&blobs).await?;
+        let fetches: Vec<_> = blobs.iter().map(|blob| self.cache.fetch(blob, &report)).collect();
+        Ok(stream::iter(fetches)
+            .buffer_unordered(PARALLEL_FETCHES)
+            .map_ok(drop)
+            .try_collect()
+            .await?)
+    }
+}
+
+/// Tells of the cache's progress under the digests that callers know.
+pub(crate) fn fetch_reporter<'a>(
+    images: &[ImageRecord],
+    observe: Observer<'a>,
+) -> impl Fn(&Blob, lamina_cache::Progress) + Sync + use<'a> {
+    let layers = images
+        .iter()
+        .flat_map(|image| &image.layers)
+        .map(|entry| (entry.layer.blob.id, entry.layer.digest));
+    let digests: HashMap<BlobId, Digest> =
+        images.iter().map(|image| (image.merged.id, image.digest)).chain(layers).collect();
+    move |blob, progress| {
+        observe(Event::Progress(LayerProgress {
+            digest: digests.get(&blob.id).map(ToString::to_string).unwrap_or_default(),
+            phase: Phase::Fetch.into(),
+            done_bytes: progress.done,
+            total_bytes: progress.total,
+            finished: progress.finished,
+            reused: progress.reused,
+        }));
+    }
+}
+
+/// Passes a builder's events on, up to the image that ends them.
+pub(crate) async fn follow(
+    call: tonic::Result<Response<Streaming<ImageEvent>>>,
+    observe: Observer<'_>,
+) -> Result<Image> {
+    let mut events = call.map_err(Error::builder)?.into_inner();
+    while let Some(event) = events.message().await.map_err(Error::builder)? {
+        match event.event {
+            Some(Event::Image(image)) => return Ok(image),
+            Some(event) => observe(event),
+            None => {}
+        }
+    }
+    Err(Error::builder(Status::aborted("it ended the call without an image")))
+}
+
+pub(crate) fn describe(StoredImage { reference, record }: &StoredImage) -> Image {
+    let layers = record.layers.iter().map(|entry| &entry.layer).map(|layer| Layer {
+        digest: layer.digest.to_string(),
+        size_bytes: layer.size,
+        diff_id: layer.diff_id.to_string(),
+        blob_id: layer.blob.id.to_string(),
+        blob_size_bytes: layer.blob.size,
+    });
+    Image {
+        name: reference
+            .as_ref()
+            .map_or_else(|| record.digest.to_string(), |reference| reference.name.to_string()),
+        digest: record.digest.to_string(),
+        platform: record.platform.clone(),
+        layers: layers.collect(),
+        config_json: String::from_utf8_lossy(&record.config).into(),
+        update_time: reference.as_ref().map(|reference| SystemTime::into(reference.update_time)),
+    }
+}

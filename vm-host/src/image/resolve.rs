@@ -1,0 +1,166 @@
+//! From a name to an image's record: by way of the store, a builder, or what the host remembers.
+
+use std::time::Duration;
+
+use lamina_blobstore::{Digest, ImageName, ImageRecord, StoredImage, Tenant};
+use lamina_proto::{
+    Reason,
+    v1::{PullImageRequest, PullPolicy},
+};
+
+use super::{Observer, follow};
+use crate::{
+    builders::Client,
+    error::{Error, Result},
+    host::Core,
+};
+
+/// How long a start waits for the store when it could do without.
+const STORE_PATIENCE: Duration = Duration::from_secs(3);
+
+impl Core {
+    pub(crate) async fn find_image(
+        &self,
+        tenant: &Tenant,
+        name: &ImageName,
+    ) -> Result<StoredImage> {
+        self.look_up(tenant, name).await?.ok_or_else(|| Error::ImageNotFound(name.to_string()))
+    }
+
+    /// The image that `request` means, converted if its policy says so.
+    pub(crate) async fn resolve_image(
+        &self,
+        tenant: &Tenant,
+        request: &PullImageRequest,
+        observe: Observer<'_>,
+    ) -> Result<StoredImage> {
+        let (name, policy) = parse(request)?;
+        if policy != PullPolicy::Always
+            && let Some(image) = admit(self.look_up(tenant, &name).await?, &name, request)?
+        {
+            return Ok(image);
+        }
+        self.convert(tenant, &name, request, observe).await
+    }
+
+    /// The same, but if the store does not answer, an image that is whole in the cache will do.
+    pub(crate) async fn image_to_boot(
+        &self,
+        tenant: &Tenant,
+        request: &PullImageRequest,
+        observe: Observer<'_>,
+    ) -> Result<ImageRecord> {
+        let (name, policy) = parse(request)?;
+        if policy != PullPolicy::Always {
+            let held = || self.held_image(tenant, &name, request);
+            let impatience = async {
+                tokio::time::sleep(STORE_PATIENCE).await;
+                held().await
+            };
+            let found = tokio::select! {
+                found = self.look_up(tenant, &name) => found,
+                Some(image) = impatience => return Ok(image),
+            };
+            match found {
+                Err(error) if error.reason() == Reason::StoreUnavailable => {
+                    return held().await.ok_or(error);
+                }
+                found => {
+                    if let Some(image) = admit(found?, &name, request)? {
+                        return Ok(image.record);
+                    }
+                }
+            }
+        }
+        Ok(self.convert(tenant, &name, request, observe).await?.record)
+    }
+
+    /// Asks the store, and remembers its answer. Failing to remember must not fail the call.
+    pub(crate) async fn look_up(
+        &self,
+        tenant: &Tenant,
+        name: &ImageName,
+    ) -> Result<Option<StoredImage>> {
+        let found = self.store.find_image(tenant, name).await?;
+        let remembered = match &found {
+            Some(image) => self.known_images.put(tenant, name, &image.record).await,
+            None => self.known_images.forget(tenant, name).await,
+        };
+        if let Err(error) = remembered {
+            tracing::warn!(?error, %name, "cannot remember an image");
+        }
+        Ok(found)
+    }
+
+    async fn held_image(
+        &self,
+        tenant: &Tenant,
+        name: &ImageName,
+        request: &PullImageRequest,
+    ) -> Option<ImageRecord> {
+        let known = self.known_images.get(tenant, name).await;
+        let image = known.inspect_err(|error| tracing::warn!(?error)).ok()??;
+        for blob in image.boot_blobs() {
+            self.cache.is_whole(blob).await.ok().filter(|&is_whole| is_whole)?;
+        }
+        tracing::warn!(%name, "the store does not answer, so the name means what it last did");
+        fits(&image, name, request).then_some(image)
+    }
+
+    async fn convert(
+        &self,
+        tenant: &Tenant,
+        name: &ImageName,
+        request: &PullImageRequest,
+        observe: Observer<'_>,
+    ) -> Result<StoredImage> {
+        let prepare = |mut builder: Client| async move {
+            follow(builder.prepare_image(request.clone()).await, observe).await
+        };
+        let digest: Digest =
+            self.builders.any(tenant, &name.to_string(), prepare).await?.digest.parse()?;
+        // Another pull may have moved the name on already.
+        let found = match self.look_up(tenant, name).await? {
+            Some(image) if image.record.digest == digest => Some(image),
+            _ => self.look_up(tenant, &digest.into()).await?,
+        };
+        let store = self.store.location();
+        found.ok_or_else(|| {
+            Error::Unsupported(format!(
+                "the builder's image is not in {store}: do both use one store?"
+            ))
+        })
+    }
+}
+
+fn parse(request: &PullImageRequest) -> Result<(ImageName, PullPolicy)> {
+    let policy = PullPolicy::try_from(request.policy);
+    Ok((request.name.parse()?, policy.map_err(|_| Error::Invalid("unknown pull policy".into()))?))
+}
+
+/// What the store has, if it will do. `None` means that a builder should be asked.
+fn admit(
+    found: Option<StoredImage>,
+    name: &ImageName,
+    request: &PullImageRequest,
+) -> Result<Option<StoredImage>> {
+    match found {
+        Some(image) if fits(&image.record, name, request) => Ok(Some(image)),
+        _ if request.policy() != PullPolicy::Never => Ok(None),
+        Some(StoredImage { record, .. }) => Err(Error::ImageNotFound(format!(
+            "{name} for that platform, only for {}",
+            record.platform
+        ))),
+        None => Err(Error::ImageNotFound(name.to_string())),
+    }
+}
+
+fn fits(image: &ImageRecord, name: &ImageName, request: &PullImageRequest) -> bool {
+    let wanted = match request.platform.as_str() {
+        "" => crate::machine::PLATFORM,
+        named => named,
+    };
+    let variant = image.platform.strip_prefix(wanted);
+    // A digest leaves no choice of platform.
+    name.repository().is_none() || variant.is_some_and(|it| it.is_empty() || it.starts_with('/'))
+}

@@ -1,0 +1,103 @@
+//! Looking after a host's cache and leftovers, on demand and as time goes by.
+
+use std::{
+    io,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use lamina_blobstore::Blob;
+use lamina_cache::{Freed, Needs, Pin};
+use tokio::time::sleep;
+
+use crate::{error::Result, host::Core, task::blocking};
+
+/// Well within the life of a hold.
+const ROUND: Duration = Duration::from_hours(24);
+
+/// Long enough that a command's embedded host has exited by then.
+const FIRST_ROUND: Duration = Duration::from_mins(1);
+
+impl Core {
+    /// Keeps `blobs` in the cache, with room for those that are missing, until the pin is dropped.
+    pub(crate) async fn reserve(&self, blobs: &[Blob]) -> Result<Pin> {
+        Ok(self.cache.reserve(blobs, self.needs()).await?)
+    }
+
+    /// Removes the files and cgroups that killed supervisors have left.
+    pub(crate) async fn sweep(&self) -> Result<()> {
+        let (sandboxes, jail) = (self.sandboxes.clone(), self.config.jail.clone());
+        blocking(move || sandboxes.sweep().map(|()| jail.sweep())).await
+    }
+
+    pub(crate) async fn prune(&self) -> Result<Freed> {
+        self.sweep().await?;
+        let freed = self.cache.prune(self.needs()).await?;
+        self.forget_evicted().await.map(|()| freed)
+    }
+
+    /// Fails if any sandbox's record cannot be read, since that one may need anything.
+    fn needs(&self) -> Needs {
+        let sandboxes = self.sandboxes.clone();
+        let list = move || -> Result<Vec<Blob>> {
+            let mut blobs = Vec::new();
+            for record in sandboxes.every_record()? {
+                blobs
+                    .extend(record.pinned_images()?.iter().flat_map(|it| it.boot_blobs()).cloned());
+            }
+            Ok(blobs)
+        };
+        Arc::new(move || list().map_err(|error| io::Error::other(lamina_proto::describe(&error))))
+    }
+
+    async fn forget_evicted(&self) -> Result<()> {
+        let is_held = |image: lamina_blobstore::ImageRecord| async move {
+            Ok(self.cache.status(&image.merged).await?.present_bytes > 0)
+        };
+        self.known_images.retain(is_held).await
+    }
+
+    async fn daily_round(&self) -> Result<()> {
+        for record in self.sandboxes.all().await? {
+            self.hold_images(&record).await;
+        }
+        self.sweep().await?;
+        self.forget_evicted().await
+    }
+
+    async fn scrub_and_log(&self) -> Result<()> {
+        for (blob, failure) in self.cache.scrub().await?.damaged {
+            match failure {
+                None => tracing::warn!(blob = %blob.id, "mended a damaged blob"),
+                Some(error) => tracing::error!(blob = %blob.id, %error, "cannot mend a blob"),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Runs for as long as the host lives.
+pub(crate) fn start(core: &Arc<Core>) {
+    tokio::spawn(every(Arc::downgrade(core), FIRST_ROUND, ROUND, |core| async move {
+        core.daily_round().await
+    }));
+    let interval = core.config.scrub_interval;
+    if !interval.is_zero() {
+        tokio::spawn(every(Arc::downgrade(core), interval, interval, |core| async move {
+            core.scrub_and_log().await
+        }));
+    }
+}
+
+async fn every<F>(core: Weak<Core>, first: Duration, then: Duration, chore: impl Fn(Arc<Core>) -> F)
+where
+    F: Future<Output = Result<()>>,
+{
+    sleep(first).await;
+    while let Some(core) = core.upgrade() {
+        if let Err(error) = chore(core).await {
+            tracing::warn!(error = lamina_proto::describe(&error), "a chore has failed");
+        }
+        sleep(then).await;
+    }
+}
