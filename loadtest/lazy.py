@@ -128,6 +128,7 @@ def time_full_reads(bench: Bench, image: str, rounds: int) -> None:
         rounds,
     )
     judge("Lazy, against eager", results["lazy"].seconds / results["eager"].seconds, at_most=1.2)
+    print(f"The last lazy host made {bench.link.requests} requests.")
 
 
 def main() -> None:

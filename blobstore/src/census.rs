@@ -8,8 +8,9 @@ use std::{
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use crate::{
-    Blob, ErrorKind, ImageRecord, LayerRecord, RefRecord, Result, Scope, Store,
+    Blob, Error, ErrorKind, ImageRecord, LayerRecord, RefRecord, Result, Scope, Store,
     backend::{Object, PARALLEL_REQUESTS},
+    error::Flaw,
     hold::HoldRecord,
     key::{Key, Kind},
 };
@@ -44,21 +45,44 @@ impl Census {
 
     /// The objects that neither a ref, a hold nor an object that `stays` leads to.
     ///
-    /// Fails if any of those cannot be read, since all that it refers to would look like garbage.
+    /// Fails if any of those cannot be read, or if a name leads to something that is missing, since
+    /// all that it refers to would look like garbage.
     pub async fn garbage(
         &self,
         store: &Store,
         stays: impl Fn(&Key) -> bool,
     ) -> Result<Vec<Object>> {
         let mut live = HashSet::new();
+        self.mark(store, self.keys(&[Kind::Ref]), Missing::Fails, &mut live).await?;
+        let mut others = self.keys(&[Kind::Hold]);
+        others.extend(self.keys(&[Kind::Image, Kind::Layer]).into_iter().filter(&stays));
+        self.mark(store, others, Missing::IsSkipped, &mut live).await?;
+
+        let is_garbage = |key: &Key| key.classify().is_some() && !live.contains(key) && !stays(key);
+        let garbage = self.0.iter().filter(|(key, _)| is_garbage(key));
+        Ok(garbage.map(|(key, &size)| Object { key: key.clone(), size }).collect())
+    }
+
+    /// Adds to `live` all that `next` leads to.
+    async fn mark(
+        &self,
+        store: &Store,
+        mut next: Vec<Key>,
+        missing: Missing,
+        live: &mut HashSet<Key>,
+    ) -> Result<()> {
         let mut blobs = BTreeSet::new();
-        let mut next = self.keys(&[Kind::Ref, Kind::Hold]);
-        next.extend(self.keys(&[Kind::Image, Kind::Layer]).into_iter().filter(&stays));
         while !next.is_empty() {
             next.retain(|key| live.insert(key.clone()));
             let mut reads = read_links(store, std::mem::take(&mut next));
             while let Some((key, links)) = reads.next().await {
                 let links = links?;
+                // Only an image that is missing has no blobs.
+                let is_lost =
+                    matches!(key.classify(), Some((_, Kind::Image))) && links.blobs.is_empty();
+                if is_lost && missing == Missing::Fails {
+                    return Err(Error::unreadable(key.as_str(), Flaw::Missing));
+                }
                 if links.expired {
                     live.remove(&key);
                 }
@@ -69,15 +93,13 @@ impl Census {
 
         let lists = stream::iter(blobs).map(|blob| async move {
             let list = Key::chunk(&blob.scope, blob.id.list_chunk());
+            let may_lack = missing == Missing::IsSkipped && !self.has(&list);
             match store.chunk_list(&blob).await {
                 Ok(chunks) => {
                     let keys = chunks.iter().map(|chunk| Key::chunk(&blob.scope, chunk.id));
                     Ok(keys.chain([list]).collect())
                 }
-                // A blob that has lost its list is past reading, so it needs no chunks.
-                Err(error) if error.kind() == ErrorKind::Corrupt && !self.has(&list) => {
-                    Ok(Vec::new())
-                }
+                Err(error) if may_lack && error.kind() == ErrorKind::Corrupt => Ok(Vec::new()),
                 Err(error) => Err(error),
             }
         });
@@ -85,11 +107,15 @@ impl Census {
         while let Some(keys) = lists.try_next().await? {
             live.extend(keys);
         }
-
-        let is_garbage = |key: &Key| key.classify().is_some() && !live.contains(key) && !stays(key);
-        let garbage = self.0.iter().filter(|(key, _)| is_garbage(key));
-        Ok(garbage.map(|(key, &size)| Object { key: key.clone(), size }).collect())
+        Ok(())
     }
+}
+
+/// A name can be pulled again or removed. Nobody could do either for a hold.
+#[derive(Clone, Copy, PartialEq)]
+enum Missing {
+    Fails,
+    IsSkipped,
 }
 
 /// What each of the records refers to. One that is gone refers to nothing.

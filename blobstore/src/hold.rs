@@ -6,8 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Blob, Digest, ImageRecord, Result, Revision, Store, Tenant, key::Key};
 
-const TERM: Duration = Duration::from_secs(30 * 24 * 3600);
-
 #[derive(Serialize, Deserialize)]
 pub(crate) struct HoldRecord {
     #[serde(with = "humantime_serde")]
@@ -18,10 +16,16 @@ pub(crate) struct HoldRecord {
 }
 
 impl Store {
-    /// Keeps `images` from garbage collection for 30 days, in place of what `holder` held before.
-    pub async fn hold(&self, tenant: &Tenant, holder: &str, images: &[ImageRecord]) -> Result<()> {
+    /// Keeps `images` from garbage collection for `term`, in place of what `holder` held before.
+    pub async fn hold(
+        &self,
+        tenant: &Tenant,
+        holder: &str,
+        images: &[ImageRecord],
+        term: Duration,
+    ) -> Result<()> {
         let record = HoldRecord {
-            expire_time: SystemTime::now() + TERM,
+            expire_time: SystemTime::now() + term,
             images: images.iter().map(|image| (image.digest, image.revision)).collect(),
             blobs: images.iter().flat_map(ImageRecord::blobs).cloned().collect(),
         };

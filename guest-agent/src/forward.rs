@@ -65,13 +65,17 @@ async fn dial(port: u16) -> Result<TcpStream> {
 
 /// Dropping `writer` shuts the connection down for writing.
 async fn send(mut requests: Streaming<ForwardPortRequest>, mut writer: OwnedWriteHalf) {
-    while let Ok(Some(ForwardPortRequest { part: Some(Part::Data(data)) })) =
-        requests.message().await
-    {
-        // The reading half reports a broken connection.
-        if writer.write_all(&data).await.is_err() {
-            break;
+    loop {
+        match requests.message().await.map(|request| request.map(|request| request.part)) {
+            // The reading half reports a broken connection.
+            Ok(Some(Some(Part::Data(data)))) if writer.write_all(&data).await.is_ok() => {}
+            Ok(None | Some(Some(Part::Data(_)))) => return,
+            _ => break,
         }
+    }
+    // Disconnecting resets the guest's side, and fails the reading half.
+    if let Err(error) = rustix::net::connect_unspec(writer.as_ref()) {
+        eprintln!("lamina-guest-agent: cannot reset a connection: {error}");
     }
 }
 

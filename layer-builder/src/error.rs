@@ -67,15 +67,18 @@ impl Error {
         writer.failure().cloned().map_or_else(|| Self::Internal(error.to_string()), Self::Store)
     }
 
+    /// Whether other bytes under the same name might have done.
+    pub fn is_bad_content(&self) -> bool {
+        matches!(self.reason(), Reason::ImageInvalid | Reason::DigestMismatch)
+    }
+
     fn reason(&self) -> Reason {
         use lamina_convert::Error as Convert;
         use oci::Error as Document;
 
         match self {
             Self::About { source, .. } => source.reason(),
-            Self::Request(_) | Self::Name(_) | Self::Document(Document::NotAPlatform(_)) => {
-                Reason::InvalidRequest
-            }
+            Self::Request(_) | Self::Name(_) => Reason::InvalidRequest,
             Self::Overloaded(_) => Reason::Overloaded,
             Self::NoImage(_) => Reason::ImageNotFound,
             Self::Incomplete(_) => Reason::UploadIncomplete,

@@ -24,7 +24,10 @@ pub(crate) enum Import {
 }
 
 pub(crate) async fn import(job: &Job, request: ImportImageRequest) -> Result<Import> {
-    let image = oci::Image::new(Manifest::parse(request.manifest)?, request.config)?;
+    let mut image = oci::Image::new(Manifest::parse(request.manifest)?, request.config)?;
+    if !request.platform.is_empty() {
+        image.platform = request.platform.parse()?;
+    }
     let digest = image.manifest.digest;
     let name: ImageName =
         if request.name.is_empty() { digest.into() } else { request.name.parse()? };

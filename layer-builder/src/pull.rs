@@ -32,14 +32,21 @@ pub(crate) async fn pull(
     let is_trusted = shared.config.registry(registry).is_some_and(|settings| settings.trusted)
         && !shared.config.unshared_tenants.contains(&tenant);
 
-    let pulled = async {
+    let attempt = || async {
         let image = resolve(&source, &name, &platform).await?;
-        let job = Job::start(shared, tenant, events).await?;
+        let job = Job::start(shared.clone(), tenant.clone(), events.clone()).await?;
         let stored = Pull { job: &job, source: &source, is_trusted }.publish(&name, &image).await;
         job.end().await;
         stored
     };
-    pulled.await.map_err(|error| error.about(format_args!("cannot pull {name}")))
+    let pulled = match attempt().await {
+        Err(error) if error.is_bad_content() && source.drop_mirrors() => {
+            tracing::warn!(error = lamina_proto::describe(&error), "trying again without mirrors");
+            attempt().await
+        }
+        pulled => pulled,
+    };
+    pulled.map_err(|error| error.about(format_args!("cannot pull {name}")))
 }
 
 async fn resolve(source: &Source, name: &ImageName, platform: &Platform) -> Result<oci::Image> {

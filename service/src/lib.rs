@@ -11,6 +11,7 @@ pub mod ranges;
 mod reload;
 mod server;
 mod tls;
+pub mod tunnel;
 pub mod unix;
 
 pub use address::{Address, InvalidAddress};

@@ -15,9 +15,6 @@ use crate::{
     vm::Vmm,
 };
 
-/// The images that guests can run.
-pub(crate) const PLATFORM: &str = "linux/amd64";
-
 const QEMU: &str = "qemu-system-x86_64";
 
 /// Where distributions put programs that are not on an ordinary user's `PATH`.

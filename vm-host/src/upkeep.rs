@@ -59,7 +59,7 @@ impl Core {
 
     async fn daily_round(&self) -> Result<()> {
         for record in self.sandboxes.all().await? {
-            self.hold_images(&record).await;
+            self.try_to_hold_images(&record).await;
         }
         self.sweep().await?;
         self.forget_evicted().await

@@ -109,8 +109,8 @@ pub async fn a_conversion_waits_for_a_collector_that_may_delete_its_chunks(store
 
 pub async fn a_hold_keeps_an_image_until_it_ends(store: Store) {
     let images = [pull(&store, "app", b"layer").await];
-    store.hold(&tenant(), "released", &images).await.unwrap();
-    store.hold(&tenant(), "../forgotten", &images).await.unwrap();
+    store.hold(&tenant(), "released", &images, HOUR).await.unwrap();
+    store.hold(&tenant(), "../forgotten", &images, HOUR).await.unwrap();
     remove(&store, "app").await;
     store.release(&tenant(), "released").await.unwrap();
     assert_eq!(collect(&store, NOW).await.deleted, Tally::default());
@@ -138,4 +138,19 @@ pub async fn collections_do_not_overlap(store: Store) {
     let _running = Lease::take(&store, &Key::collectors()).await.unwrap();
     let error = store.collect_garbage(GcOptions { grace: NOW, dry_run: false }).await.unwrap_err();
     assert!(error.to_string().contains("another collection"), "{error}");
+}
+
+pub async fn so_does_a_missing_part_of_a_named_image(store: Store) {
+    let image = pull(&store, "kept", &noise(1, 2 * MIB)).await;
+    let list = Key::chunk(&scope(), image.layers[0].layer.blob.id.list_chunk());
+    for lost in [list, Key::image(&tenant(), image.digest, image.revision)] {
+        store.backend.delete(&lost).await.unwrap();
+        let before = keys(&store).await;
+        let collected = store.collect_garbage(GcOptions { grace: NOW, dry_run: false }).await;
+        assert_eq!(collected.unwrap_err().kind(), ErrorKind::Corrupt);
+        assert_eq!(keys(&store).await, before);
+    }
+    remove(&store, "kept").await;
+    collect(&store, NOW).await;
+    assert_eq!(keys(&store).await, []);
 }

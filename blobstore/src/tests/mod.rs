@@ -56,6 +56,7 @@ contract! {
         a_conversion_waits_for_a_collector_that_may_delete_its_chunks,
         a_hold_keeps_an_image_until_it_ends,
         an_unreadable_root_stops_the_collection,
+        so_does_a_missing_part_of_a_named_image,
         collections_do_not_overlap,
     ],
     repair: [damage_is_found_and_the_next_pull_repairs_it, damaged_records_do_not_outlast_a_check_and_a_pull,],

@@ -1,9 +1,8 @@
 //! `lamina convert`.
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{self, File},
     io::{self, Read},
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -13,7 +12,10 @@ use lamina_convert::{Converted, Limits, convert_to_file};
 use serde_json::json;
 
 use super::Format;
-use crate::output::{json, notice};
+use crate::{
+    draft::Draft,
+    output::{json, notice},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,14 +59,10 @@ impl Args {
             .or_else(|_| std::path::absolute(&self.out))
             .with_context(unwritable)?;
         ensure!(!out.exists() || out.is_file(), "{} is not a regular file", self.out.display());
-        let draft = tempfile::Builder::new()
-            .prefix(".lamina-convert.")
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(out.parent().unwrap_or(&out));
-        let mut draft = draft.with_context(unwritable)?;
-        let converted = convert_to_file(layer, draft.as_file_mut(), &Limits::default())
+        let mut draft = Draft::beside(&out).with_context(unwritable)?;
+        let converted = convert_to_file(layer, &mut draft.file, &Limits::default())
             .with_context(|| format!("cannot convert {}", self.layer.display()))?;
-        draft.persist(out).with_context(unwritable)?;
+        draft.publish(&out).with_context(unwritable)?;
         Ok(converted)
     }
 }

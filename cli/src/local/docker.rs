@@ -51,7 +51,7 @@ pub fn read(files: &Files, tag: Option<&str>) -> Result<LocalImage> {
         diff_ids.len()
     );
 
-    let mut image = LocalImage { manifest: Default::default(), config, layers: Default::default() };
+    let mut image = LocalImage { config, ..LocalImage::default() };
     let mut layers = Vec::new();
     for (name, diff_id) in names.into_iter().zip(diff_ids) {
         let file = files.open(&name)?;

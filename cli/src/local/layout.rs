@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, future};
 
 use anyhow::{Result, bail};
+use lamina_blobstore::ImageName;
 use lamina_builder::oci::{self, Descriptor, Document, Platform};
 
 use super::{LocalImage, files::Files, source::no_such_tag};
@@ -15,11 +16,12 @@ pub fn read(files: &Files, tag: Option<&str>, platform: &Platform) -> Result<Loc
         bail!("index.json is not an index");
     };
     let known: BTreeSet<_> =
-        index.manifests.iter().filter_map(|entry| names(entry).next()).map(str::to_owned).collect();
+        index.manifests.iter().filter_map(|entry| names(entry).last()).map(str::to_owned).collect();
     if let Some(wanted) = tag.or((known.len() > 1).then_some("latest")) {
-        index.manifests.retain(|entry| names(entry).any(|name| name == wanted));
-        if index.manifests.is_empty() {
-            return Err(no_such_tag(tag, known));
+        index.manifests.retain(|entry| names(entry).any(|name| means(name, wanted)));
+        let chosen = BTreeSet::from_iter(index.manifests.iter().map(|entry| names(entry).last()));
+        if chosen.len() != 1 {
+            return Err(no_such_tag(tag.filter(|_| chosen.is_empty()), known));
         }
     }
     let fetch = |_, descriptor| future::ready(files.document(&blob_path(&descriptor)));
@@ -27,6 +29,7 @@ pub fn read(files: &Files, tag: Option<&str>, platform: &Platform) -> Result<Loc
     Ok(LocalImage {
         manifest: image.manifest().bytes.clone(),
         config: image.config().clone(),
+        platform: image.platform().to_string(),
         layers: image
             .manifest()
             .layers
@@ -38,6 +41,11 @@ pub fn read(files: &Files, tag: Option<&str>, platform: &Platform) -> Result<Loc
 
 fn names(entry: &Descriptor) -> impl Iterator<Item = &str> {
     NAMES.iter().filter_map(|key| entry.annotations.get(*key)).map(String::as_str)
+}
+
+/// Also takes `app:1` for `docker.io/library/app:1`.
+fn means(name: &str, wanted: &str) -> bool {
+    name == wanted || wanted.parse().is_ok_and(|wanted: ImageName| wanted.to_string() == name)
 }
 
 fn blob_path(descriptor: &Descriptor) -> String {

@@ -15,9 +15,12 @@ use bytes::Bytes;
 pub use self::{source::Source, upload::import};
 
 /// An image's documents, and where its layers are.
+#[derive(Default)]
 struct LocalImage {
     manifest: Bytes,
     config: Bytes,
+    /// Empty where the configuration alone says.
+    platform: String,
     /// Each layer's file, by digest.
     layers: HashMap<String, String>,
 }

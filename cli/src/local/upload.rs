@@ -42,6 +42,7 @@ pub async fn import(
         name: name.to_owned(),
         manifest: image.manifest,
         config: image.config,
+        platform: image.platform,
     };
     let register = async || {
         client.images().import_image(request.clone()).await.map(tonic::Response::into_inner)

@@ -40,7 +40,12 @@ impl Folder {
     pub fn make_folder(&self, name: &OsStr) -> io::Result<bool> {
         match fs::mkdirat(&self.0, name, Mode::RWXU) {
             Ok(()) => Ok(true),
-            Err(Errno::EXIST) => self.descend(name.as_ref()).map(|_| false),
+            Err(Errno::EXIST) => match self.descend(name.as_ref()) {
+                Err(error) if error.kind() == io::ErrorKind::NotADirectory => {
+                    Err(io::Error::other("a file or a link is in the way of a folder"))
+                }
+                found => found.map(|_| false),
+            },
             Err(error) => Err(error.into()),
         }
     }

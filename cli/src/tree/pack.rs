@@ -2,9 +2,9 @@
 
 use std::{
     collections::{HashMap, hash_map::Entry},
-    fs,
-    io::Write,
-    os::unix::fs::MetadataExt,
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -19,12 +19,10 @@ pub fn pack(
     mut warn: impl FnMut(String),
 ) -> Result<()> {
     let mut tar = Builder::new(out);
-    tar.follow_symlinks(false);
-    tar.sparse(false);
     let mut first_names: HashMap<(u64, u64), PathBuf> = HashMap::new();
     let mut pending = vec![(source.to_owned(), name.to_owned())];
     while let Some((path, name)) = pending.pop() {
-        let mut append = || -> std::io::Result<()> {
+        let mut visit = || -> io::Result<()> {
             let metadata = fs::symlink_metadata(&path)?;
             if metadata.is_dir() {
                 for child in fs::read_dir(&path)? {
@@ -43,14 +41,36 @@ pub fn pack(
                 }
             }
             if name.as_os_str().is_empty() {
-                Ok(())
-            } else {
-                tar.append_path_with_name(&path, &name)
+                return Ok(());
             }
+            append(&mut tar, &path, &name, &metadata)
         };
-        append().with_context(|| format!("cannot copy {}", path.display()))?;
+        visit().with_context(|| format!("cannot copy {}", path.display()))?;
     }
     Ok(tar.into_inner()?.flush()?)
+}
+
+fn append(
+    tar: &mut Builder<impl Write>,
+    path: &Path,
+    name: &Path,
+    metadata: &fs::Metadata,
+) -> io::Result<()> {
+    let mut header = Header::new_gnu();
+    header.set_metadata(metadata);
+    if metadata.is_file() {
+        // The header's size holds even if the file changes meanwhile.
+        let content = File::open(path)?.chain(io::repeat(0)).take(metadata.len());
+        return tar.append_data(&mut header, name, content);
+    }
+    if metadata.is_symlink() {
+        let target = fs::read_link(path)?;
+        // The crate tidies a short target, and leaves one that needs an entry of its own alone.
+        if header.set_link_name_literal(target.as_os_str().as_bytes()).is_err() {
+            return tar.append_link(&mut header, name, target);
+        }
+    }
+    tar.append_data(&mut header, name, io::empty())
 }
 
 fn hardlink(metadata: &fs::Metadata) -> Header {

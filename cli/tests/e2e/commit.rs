@@ -81,6 +81,8 @@ fn commit(sandbox: &Sandbox<'_>, name: &str) -> String {
 
 fn changes_carry_over_from(upper: &str) {
     let home = Home::new();
+    let upper = &upper.replace("FOLDER", home.scratch("upper").to_str().unwrap());
+    fs::create_dir(home.scratch("upper")).unwrap();
     let sandbox = home.create(&["--upper", upper], &home.layout(&base()).name());
     sandbox.sh(CHANGE);
     commit(&sandbox, "localhost/changed");
@@ -101,6 +103,26 @@ fn changes_to_a_tmpfs_upper_boot_in_another_home() {
 #[test]
 fn changes_to_a_disk_upper_boot_in_another_home() {
     changes_carry_over_from("disk");
+}
+
+/// Without root, a folder upper has only one owner.
+#[test]
+#[ignore = "needs root"]
+fn changes_to_a_folder_upper_boot_in_another_home_as_root() {
+    changes_carry_over_from("dir:FOLDER");
+}
+
+#[test]
+fn a_commit_sees_one_instant_of_a_busy_sandbox() {
+    let home = Home::new();
+    let sandbox = home.create(&[], &home.busybox());
+    // The large file lies between the two counters, in the order of a commit.
+    let count = "n=0; while :; do n=$((n + 1)); for f in a z; do echo $n > /tmp/n; mv /tmp/n /$f; done; done";
+    sandbox.exec(&["-d"], count).ok();
+    sandbox.sh("head -c 20000000 /dev/zero > /m; until [ -e /z ]; do sleep 0.1; done");
+    let image = commit(&sandbox, "localhost/busy");
+    sandbox.command("rm", &["-f"]).ok();
+    assert!(["0", "1"].contains(&&*home.run(&[], &image, "echo $(($(cat /a) - $(cat /z)))").ok()));
 }
 
 /// The paths in the top layer of a pushed image.

@@ -1,6 +1,6 @@
 //! A sandbox from its creation to its deletion.
 
-use std::{collections::BTreeSet, fs, thread};
+use std::{collections::BTreeSet, fs, io, process::Stdio, thread};
 
 use lamina_proto::v1::{ListSandboxesRequest, sandbox::State};
 use serde_json::{Value, json};
@@ -97,8 +97,11 @@ fn a_watcher_sees_what_other_processes_do() {
     let unwatched = home.create(&[], &image);
     let second = home.create(&["-l", "watched=yes"], &image);
     all.wait_for(&format!("{} running", second.id));
+    second.exec(&["-d"], "echo precious; exec sleep 1000").ok();
+    eventually("it has written", || second.command("logs", &[]).ok() == "precious");
     second.kill_supervisor();
     all.wait_for(&format!("{} stopped (crashed)", second.id));
+    assert_eq!(second.command("logs", &[]).ok(), "precious");
 
     first.command("stop", &[]).ok();
     one.wait_for("stopped (requested)");
@@ -160,6 +163,25 @@ fn a_stop_gives_commands_their_grace_and_keeps_their_logs() {
     start("");
     sandbox.command("stop", &["-t", "1s"]).ok();
     assert_eq!(exits()[1]["signal"], 9);
+}
+
+#[test]
+fn a_slow_reader_gets_all_of_its_output_after_the_sandbox_is_gone() {
+    let home = Home::new();
+    let sandbox = home.create(&[], &home.busybox());
+    let mut exec = sandbox.exec(&[], "head -c 6000000 /dev/zero; exit 3").into_command();
+    let mut reader = exec.stdout(Stdio::piped()).spawn().unwrap();
+    eventually("it has ended", || {
+        sandbox.command("ps", &["--json"]).json()[0]["exit"]["code"] == 3
+    });
+    sandbox.command("stop", &[]).ok();
+    let attach = sandbox.command("attach", &["1", "--offset", "5999998"]);
+    assert_eq!(attach.fails(3, "").stdout, "\0\0");
+    sandbox.command("rm", &[]).ok();
+
+    assert_eq!(io::copy(&mut reader.stdout.take().unwrap(), &mut io::sink()).unwrap(), 6_000_000);
+    assert_eq!(reader.wait().unwrap().code(), Some(3));
+    home.assert_nothing_left();
 }
 
 #[test]

@@ -119,6 +119,10 @@ fn platform_chooses_among_the_entries_of_an_index() {
     assert_eq!(home.lamina(&["image", "inspect", &name]).json()["platform"], "linux/arm64");
     pull("linux/s390x").fails(1, "only for: linux/amd64, linux/amd64/v3, linux/arm64");
 
+    let never = |platform| pull(platform).args(&["--pull", "never"]);
+    never("linux/aarch64/v9").ok();
+    never("linux/amd64").fails(1, "only for linux/arm64");
+
     // The name now stands for another platform's image, which does not count as present.
     assert_eq!(home.run(&[], &name, "cat /word").ok(), "amd64");
     assert_eq!(home.run(&["--platform", "linux/amd64/v3"], &name, "cat /word").ok(), "amd64v3");

@@ -71,16 +71,24 @@ impl Processes {
         })
         .await?;
         let started = Running::start(id, &command, &program, cgroup, &self.reaper).await;
-        let (running, outputs) = started.inspect_err(|_| guest.workload.retire(id))?;
+        let (running, outputs) = started.inspect_err(|_| _ = guest.workload.retire(id))?;
 
         lock(&self.running).insert(id, running.clone());
+        let deadline = timeout.and_then(|timeout| time::Instant::now().checked_add(timeout));
         tokio::spawn(async move {
             running.report(outputs, timeout, &events).await;
             drop(events);
             // The exit goes out before the kernel spends time on the cgroup.
             tokio::task::yield_now().await;
             lock(&self.running).remove(&id);
-            guest.workload.retire(id);
+            drop(running);
+            if guest.workload.retire(id)
+                && let Some(deadline) = deadline
+            {
+                time::sleep_until(deadline).await;
+                // They may all have ended by now.
+                drop(guest.workload.signal_leftovers(id, Signal::KILL));
+            }
         });
         Ok(())
     }

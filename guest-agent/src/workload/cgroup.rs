@@ -18,6 +18,10 @@ pub struct Cgroup(OwnedFd);
 impl Cgroup {
     pub fn create_child(&self, name: &str) -> io::Result<Self> {
         rustix::fs::mkdirat(&self.0, name, Mode::from_raw_mode(0o755))?;
+        self.child(name)
+    }
+
+    pub fn child(&self, name: &str) -> io::Result<Self> {
         self.open(name, OFlags::DIRECTORY).map(Self)
     }
 

@@ -80,10 +80,24 @@ impl Workload {
         Ok(cgroup)
     }
 
-    /// Removes a command's cgroup, now or once its descendants have ended.
-    pub fn retire(&self, id: u64) {
+    /// Removes a command's cgroup, now or once its descendants have ended. Says whether any are left.
+    pub fn retire(&self, id: u64) -> bool {
         lock(&self.retired).push(id);
+        self.has_leftovers(id)
+    }
+
+    /// Signals the descendants of a command that has ended.
+    pub fn signal_leftovers(&self, id: u64, signal: Signal) -> Result<()> {
+        if !self.has_leftovers(id) {
+            return Err(Error::Exited(id));
+        }
+        let cgroup = self.cgroup.child(&id.to_string());
+        cgroup.and_then(|cgroup| cgroup.signal(signal)).doing("signal the command's descendants")
+    }
+
+    fn has_leftovers(&self, id: u64) -> bool {
         self.sweep();
+        lock(&self.retired).contains(&id)
     }
 
     fn sweep(&self) {

@@ -3,18 +3,17 @@
 mod config;
 mod descriptor;
 mod document;
-mod platform;
 mod resolve;
 #[cfg(test)]
 mod tests;
 
 use lamina_blobstore::Digest;
+pub use lamina_blobstore::Platform;
 
 pub(crate) use self::{config::Config, descriptor::media_type};
 pub use self::{
     descriptor::Descriptor,
     document::{Document, Index, Manifest},
-    platform::Platform,
     resolve::{Image, Role, resolve},
 };
 
@@ -45,8 +44,6 @@ pub enum Error {
     DigestMismatch { what: &'static str, expected: Digest, actual: Digest },
     #[error("the image is not available for {wanted}, only for: {offered}")]
     NoPlatform { wanted: String, offered: String },
-    #[error("{0:?} is not a platform: expected os/arch or os/arch/variant")]
-    NotAPlatform(String),
 }
 
 fn parse<T: serde::de::DeserializeOwned>(role: Role, bytes: &[u8]) -> Result<T, Error> {

@@ -72,6 +72,11 @@ impl Image {
         &self.manifest
     }
 
+    /// What its index lists it under, or else what its configuration says.
+    pub fn platform(&self) -> &Platform {
+        &self.platform
+    }
+
     /// The configuration, byte for byte.
     pub fn config(&self) -> &Bytes {
         &self.config.bytes

@@ -170,3 +170,11 @@ fn platforms_need_two_or_three_words() {
     }
     assert_eq!("Linux/AArch64/v8".parse::<Platform>().unwrap().to_string(), "linux/arm64");
 }
+
+#[test]
+fn a_named_baseline_takes_no_newer_variant() {
+    let [any, v1, v3] = ["linux/x86_64", "linux/amd64/v1", "linux/amd64/v3"]
+        .map(|it| it.parse::<Platform>().unwrap());
+    assert!(any.distance_to(&v3).is_some() && v1.distance_to(&v3).is_none());
+    assert!(any.is_met_by(&v3) && v1.is_met_by(&any) && !v3.is_met_by(&v1));
+}

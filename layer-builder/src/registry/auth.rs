@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http_auth::{ChallengeParser, ChallengeRef};
 use lamina_proto::{describe, v1::RegistryCredentials};
-use reqwest::header::{HeaderValue, WWW_AUTHENTICATE};
+use reqwest::{
+    StatusCode,
+    header::{HeaderValue, WWW_AUTHENTICATE},
+};
 use tokio::sync::Mutex;
 
 use super::{Error, Problem, http::Http, reply::Reply, token::TokenRequest};
@@ -43,6 +46,8 @@ impl Login {
 pub(super) struct Grant {
     pub header: Option<HeaderValue>,
     pub why_anonymous: Option<String>,
+    /// How it was got. `None` stands for a `Basic` challenge.
+    token_request: Option<TokenRequest>,
     generation: u64,
 }
 
@@ -80,11 +85,14 @@ impl Authorizer {
             return Ok(Renewal::Shared(grant.clone()));
         }
         let at_registry = |problem: Problem| problem.at(refusal.url());
-        let token_request = self.token_request(refusal).map_err(at_registry)?;
+        let token_request = match refusal.status() {
+            StatusCode::UNAUTHORIZED => self.token_request(refusal).map_err(at_registry)?,
+            _ => refused.token_request.clone(),
+        };
         // A public image needs no credentials, so a broken helper matters only after a refusal.
         let credentials = self.login.credentials().await;
         let why_anonymous = credentials.as_ref().err().cloned();
-        let header = match (token_request, credentials.ok()) {
+        let header = match (&token_request, credentials.ok()) {
             (Some(request), credentials) => {
                 let token = request.send(http, credentials.as_ref()).await;
                 token.and_then(|token| {
@@ -95,7 +103,12 @@ impl Authorizer {
             (None, None) => Err(at_registry(Problem::Denied(refusal.status().to_string()))),
         };
         let header = header.map_err(|error| error.explained(why_anonymous.as_deref()))?;
-        *grant = Grant { header: Some(header), why_anonymous, generation: grant.generation + 1 };
+        *grant = Grant {
+            header: Some(header),
+            why_anonymous,
+            token_request,
+            generation: grant.generation + 1,
+        };
         Ok(Renewal::Fresh(grant.clone()))
     }
 

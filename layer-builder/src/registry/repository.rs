@@ -67,7 +67,9 @@ impl Repository {
             let Some(copy) = request.try_clone() else { return self.send_streaming(request).await };
             let reply = self.http.send(self.authorized(copy, &grant)).await?;
             self.has_answered.store(true, Relaxed);
-            if renewals_left == 0 || !self.is_challenge(&reply) {
+            if renewals_left == 0
+                || !(self.is_challenge(&reply) || self.may_have_expired(&reply, &grant))
+            {
                 return reply
                     .success()
                     .await
@@ -129,6 +131,13 @@ impl Repository {
 
     fn is_challenge(&self, reply: &Reply) -> bool {
         reply.status() == StatusCode::UNAUTHORIZED && self.is_own(reply.url())
+    }
+
+    /// Some registries answer credentials that have expired with 403, and no challenge.
+    fn may_have_expired(&self, reply: &Reply, grant: &Grant) -> bool {
+        reply.status() == StatusCode::FORBIDDEN
+            && self.is_own(reply.url())
+            && grant.header.is_some()
     }
 
     fn authorized(&self, mut request: Request, grant: &Grant) -> Request {

@@ -79,6 +79,11 @@ impl Source {
         Ok(self.blob(blob).try_collect::<Vec<_>>().await?.concat().into())
     }
 
+    /// Leaves every mirror alone from now on, and says whether any was still in use.
+    pub fn drop_mirrors(&self) -> bool {
+        self.mirrors.iter().filter(|mirror| !mirror.is_down.swap(true, Relaxed)).count() > 0
+    }
+
     pub(super) fn live_mirrors(&self) -> Vec<&Mirror> {
         self.mirrors.iter().filter(|mirror| !mirror.is_down.load(Relaxed)).collect()
     }

@@ -14,6 +14,7 @@ use super::{Error, Problem, auth::basic, http::Http, reply::Reply};
 const MAX_ANSWER_BYTES: u64 = 256 * 1024;
 
 /// What a `Bearer` challenge asks for.
+#[derive(Clone)]
 pub(super) struct TokenRequest {
     pub realm: Url,
     pub service: Option<String>,

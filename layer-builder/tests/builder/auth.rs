@@ -209,3 +209,13 @@ async fn secrets_reach_no_log_record_or_error() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_token_that_is_forbidden_once_it_has_expired_is_renewed() {
+    let (registry, layer) = (Registry::start().await, Layer::new("file", 10));
+    let name = registry.add("app", &Image::of(&[&layer]));
+    registry.answer_next("GET", &layer.name(), [status(403)]);
+    let tokens = Tokens::guard(&registry, |_| true).await;
+    Harness::start().await.pull(&name).await.unwrap();
+    assert_eq!(tokens.service.seen("GET", "/token").len(), 2);
+}

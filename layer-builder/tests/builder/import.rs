@@ -22,7 +22,12 @@ pub async fn import(
     let (manifest, config) = (image.manifest_bytes(), image.config_bytes());
     Ok(builder
         .client()
-        .import_image(ImportImageRequest { name: name.into(), manifest, config })
+        .import_image(ImportImageRequest {
+            platform: String::new(),
+            name: name.into(),
+            manifest,
+            config,
+        })
         .await?
         .into_inner())
 }
@@ -110,6 +115,7 @@ async fn a_bad_upload_publishes_nothing() {
 async fn documents_and_names_must_agree() {
     let (builder, image) = (Harness::start().await, Image::of(&[]));
     let request = ImportImageRequest {
+        platform: String::new(),
         name: String::new(),
         manifest: image.manifest_bytes(),
         config: "{}".into(),

@@ -161,3 +161,20 @@ async fn bad_settings_are_refused_at_the_start() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_mirror_with_wrong_bytes_is_passed_over() {
+    let (origin, layer) = (Registry::start().await, Layer::new("file", 1000));
+    let image = Image::of(&[&layer]);
+    let name = origin.add("app", &image);
+    for path in ["app/manifests/latest".into(), format!("app/blobs/{}", layer.digest)] {
+        let mirror = Registry::start().await;
+        mirror.add("app", &image);
+        mirror.put(
+            &path,
+            "<html>down for maintenance</html>".repeat(1000)[..layer.bytes.len()].to_owned(),
+        );
+        let settings = json!({"registries": {&origin.host: {"mirrors": [mirror.host]}}});
+        assert_eq!(Harness::with(settings).await.pull(&name).await.unwrap().image.name, name);
+    }
+}

@@ -12,6 +12,7 @@ use std::{
     ops::Range,
     os::unix::fs::{FileExt, MetadataExt, PermissionsExt},
     path::Path,
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use lamina_blobstore::{Chunk, ChunkId, ChunkList};
@@ -32,6 +33,7 @@ pub(crate) struct BlobFile {
     present: Option<File>,
     /// No earlier attempt had left anything.
     is_new: bool,
+    lost_chunks: AtomicBool,
 }
 
 impl BlobFile {
@@ -45,7 +47,14 @@ impl BlobFile {
         }
         if entry.whole_size()? == Some(chunks.blob_size()) {
             let data = File::open(entry.whole())?;
-            return Ok(Self { entry, chunks, data, present: None, is_new: false });
+            return Ok(Self {
+                entry,
+                chunks,
+                data,
+                present: None,
+                is_new: false,
+                lost_chunks: false.into(),
+            });
         }
 
         let found = if_found(fs::metadata(entry.data()))?.map(|metadata| metadata.len());
@@ -59,7 +68,14 @@ impl BlobFile {
         // Tells `discard_if_unused` that the file has a user.
         data.lock_shared()?;
         check_marks(&present, &data, &chunks)?;
-        Ok(Self { entry, chunks, data, present: Some(present), is_new: found.is_none() })
+        Ok(Self {
+            entry,
+            chunks,
+            data,
+            present: Some(present),
+            is_new: found.is_none(),
+            lost_chunks: false.into(),
+        })
     }
 
     pub fn has(&self, index: usize) -> io::Result<bool> {
@@ -126,8 +142,22 @@ impl BlobFile {
 
     /// Drops those chunks' pages from memory, except where a process has them mapped.
     pub fn evict(&self, indexes: &[usize]) -> io::Result<()> {
-        self.data.sync_data()?;
+        self.sync()?;
         indexes.iter().try_for_each(|&index| self.advise_unneeded(index))
+    }
+
+    /// Linux reports a failed write once, and then takes its pages for written. So after one, the
+    /// chunks are checked against the disk itself.
+    fn sync(&self) -> io::Result<()> {
+        let Err(error) = self.data.sync_data() else { return Ok(()) };
+        fadvise(&self.data, 0, None, Advice::DontNeed)?;
+        self.lost_chunks.store(self.drop_damaged()?, Ordering::Relaxed);
+        Err(error)
+    }
+
+    /// Whether chunks that were present no longer are.
+    pub fn has_lost_chunks(&self) -> bool {
+        self.lost_chunks.load(Ordering::Relaxed)
     }
 
     fn advise_unneeded(&self, index: usize) -> io::Result<()> {
@@ -143,7 +173,7 @@ impl BlobFile {
         if !self.missing()?.is_empty() {
             return Err(io::Error::other("a chunk is missing"));
         }
-        self.data.sync_data()?;
+        self.sync()?;
         let _lock = locked(&self.entry.blobs_folder())?;
         if self.is_current()? {
             fs::rename(self.entry.data(), self.entry.whole())?;

@@ -1,5 +1,7 @@
 //! `ProcessService`.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use futures::StreamExt;
 use lamina_blobstore::Tenant;
@@ -12,16 +14,20 @@ use lamina_proto::{
     },
 };
 use lamina_service::access::Caller;
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Streaming, transport::Channel};
 
 use super::{Api, Replies, Reply, first, forward, forward_all};
 use crate::{
     error::{Context, Error, Result},
-    process::Table,
+    process::{Reader, Table, events},
     state::PROCESSES,
     supervisor::Agent,
 };
+
+/// How long the cause of a stop may trail the end of a command.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Supervisor = SupervisorServiceClient<Channel>;
 
@@ -64,7 +70,15 @@ impl ProcessService for Api {
         else {
             return Err(Error::Invalid("the call must begin with start or attach".into()).into());
         };
-        let channel = self.0.connect_running(caller.about(sandbox), sandbox).await?;
+        let tenant = caller.about(sandbox);
+        if let Some(Part::Attach(attach)) = &head.part
+            && let Logs::Stored(table) = self.logs(tenant, sandbox).await?
+        {
+            let log = table.get(attach.process_id).await?;
+            return Ok(Response::new(events(log, attach.offset, Reader::Snapshot)?));
+        }
+        let (core, record) = (self.0.clone(), self.0.running(tenant, sandbox).await?);
+        let channel = core.connect(&record);
         let mut events =
             forward_all(Supervisor::new(channel.clone()).exec(head).await)?.into_inner();
         let opening = events.next().await.transpose()?.unwrap_or_default();
@@ -89,6 +103,10 @@ impl ProcessService for Api {
                     }
                 };
                 let Some(event) = next? else { break };
+                if let Some(Event::Exit(v1::Exit { sandbox_stopped: true, .. })) = event.event {
+                    // A guest may claim this and run on, so the wait is bounded.
+                    timeout(SETTLE_TIMEOUT, core.settle(&record)).await.unwrap_or(Ok(None))?;
+                }
                 yield event;
             }
         };

@@ -1,6 +1,6 @@
 //! `SandboxService`.
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use lamina_proto::{
     page,
     v1::{
@@ -14,7 +14,6 @@ use tonic::{Request, Response, Streaming};
 use super::{
     Api, Replies, Reply, first, forward_all,
     progress::{Progress, Step},
-    replay,
 };
 use crate::{
     error::Error,
@@ -169,6 +168,8 @@ impl SandboxService for Api {
         let mut agent = Agent::new(
             self.0.connect_running(caller.about(&target.sandbox), &target.sandbox).await?,
         );
-        forward_all(agent.forward_port(replay(head, parts)).await)
+        let reset = v1::ForwardPortRequest { part: Some(Part::Reset(true)) };
+        let rest = parts.map(move |part| part.unwrap_or_else(|_| reset.clone()));
+        forward_all(agent.forward_port(stream::iter([head]).chain(rest)).await)
     }
 }

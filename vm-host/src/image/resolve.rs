@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lamina_blobstore::{Digest, ImageName, ImageRecord, StoredImage, Tenant};
+use lamina_blobstore::{Digest, ImageName, ImageRecord, Platform, StoredImage, Tenant};
 use lamina_proto::{
     Reason,
     v1::{PullImageRequest, PullPolicy},
@@ -134,6 +134,7 @@ impl Core {
 }
 
 fn parse(request: &PullImageRequest) -> Result<(ImageName, PullPolicy)> {
+    platform(request)?;
     let policy = PullPolicy::try_from(request.policy);
     Ok((request.name.parse()?, policy.map_err(|_| Error::Invalid("unknown pull policy".into()))?))
 }
@@ -156,11 +157,15 @@ fn admit(
 }
 
 fn fits(image: &ImageRecord, name: &ImageName, request: &PullImageRequest) -> bool {
-    let wanted = match request.platform.as_str() {
-        "" => crate::machine::PLATFORM,
-        named => named,
+    let (Ok(wanted), Ok(offered)) = (platform(request), image.platform.parse()) else {
+        return false;
     };
-    let variant = image.platform.strip_prefix(wanted);
-    // A digest leaves no choice of platform.
-    name.repository().is_none() || variant.is_some_and(|it| it.is_empty() || it.starts_with('/'))
+    // A digest leaves no choice. Where the registry may be asked, it may have a nearer variant.
+    name.repository().is_none()
+        || wanted.is_met_by(&offered)
+        || (request.policy() == PullPolicy::Never && wanted.distance_to(&offered).is_some())
+}
+
+fn platform(request: &PullImageRequest) -> Result<Platform> {
+    Ok(if request.platform.is_empty() { Platform::host() } else { request.platform.parse()? })
 }

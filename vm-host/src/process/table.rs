@@ -9,11 +9,11 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use lamina_proto::{
-    inner::v1::ProcessRecord,
+    inner::v1::{ProcessRecord, process_record::Run},
     page,
     v1::{
         Exit, ListProcessesRequest, ListProcessesResponse, Process, ProcessEvent, ReadLogsRequest,
-        exit,
+        exit, output::Stream,
     },
 };
 
@@ -121,14 +121,14 @@ impl Table {
         blocking(move || {
             let mut record: ProcessRecord =
                 stored::read(&path)?.ok_or(Error::ProcessNotFound(id))?;
-            let process = record.process.get_or_insert_default();
-            // With no exit on record, its supervisor was killed under it.
-            process.exit.get_or_insert(Self::STOPPED);
             let path = log_path(&path);
             let file = File::open(&path)
                 .optional()
                 .at("open", &path)?
                 .ok_or(Error::ProcessNotFound(id))?;
+            if record.process.as_ref().is_none_or(|process| process.exit.is_none()) {
+                salvage(&mut record, file.metadata().at("inspect", &path)?.len());
+            }
             Ok(Arc::new(Log::new(file, record)))
         })
         .await
@@ -152,18 +152,19 @@ impl Table {
                 .collect()
         };
         ids.sort_unstable();
-        let (ids, next_page_token) = page::take(ids, request.page_size, u64::to_string);
-        let mut processes = Vec::new();
+        let (mut page, last) =
+            (page::Page::new(request.page_size), |it: &Process| it.id.to_string());
         for id in ids {
             match self.get(id).await {
-                Ok(log) => processes.push(log.process()),
-                Err(Error::ProcessNotFound(_)) => {}
+                Ok(log) if !page.add(log.process()) => break,
+                Ok(_) | Err(Error::ProcessNotFound(_)) => {}
                 Err(error @ Error::Damaged(..)) => {
                     tracing::warn!(?error, "a command is left out of a list")
                 }
                 Err(error) => return Err(error),
             }
         }
+        let (processes, next_page_token) = page.finish(last);
         Ok(ListProcessesResponse { processes, next_page_token })
     }
 
@@ -217,6 +218,16 @@ pub(crate) fn events(log: Arc<Log>, offset: u64, reader: Reader) -> Result<Event
         .map_ok(|event| ProcessEvent { event: Some(event) })
         .err_into()
         .boxed())
+}
+
+/// Completes the record of a command whose supervisor was killed under it. Only that knew which
+/// stream wrote what, and where a full ring begins.
+fn salvage(record: &mut ProcessRecord, log_bytes: u64) {
+    let process = record.process.get_or_insert_default();
+    (process.exit, process.output_bytes) = (Some(Table::STOPPED), log_bytes);
+    if log_bytes < record.capacity {
+        record.runs = vec![Run { offset: 0, stream: Stream::Stdout.into() }];
+    }
 }
 
 fn log_path(record: &Path) -> PathBuf {

@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
-use futures::future::join_all;
+use futures::{FutureExt, future::join_all};
 use lamina_blobstore::Tenant;
-use lamina_proto::v1::{CloneSandboxRequest, Sandbox, SandboxSpec, upper};
+use lamina_proto::{
+    Reason,
+    v1::{CloneSandboxRequest, Sandbox, SandboxSpec, upper},
+};
+use tonic::Streaming;
 
 use super::{spec, start::Prepared};
 use crate::{
@@ -16,6 +20,29 @@ use crate::{
 };
 
 const MAX_CLONES: u32 = 64;
+
+/// Nothing writes to a sandbox's disk while this lives.
+enum Stillness {
+    Stopped {
+        _claim: Claim,
+    },
+    /// The guest thaws when the call ends.
+    Frozen(Box<Streaming<()>>),
+}
+
+impl Stillness {
+    /// Fails unless it has held all along.
+    fn end(self) -> Result<()> {
+        let Self::Frozen(mut call) = self else { return Ok(()) };
+        match call.message().now_or_never() {
+            None => Ok(()),
+            Some(_) => Err(Error::Reported(
+                Reason::GuestFailed,
+                "the sandbox stopped while it was copied".into(),
+            )),
+        }
+    }
+}
 
 impl Core {
     /// Makes all of the copies, or none.
@@ -79,22 +106,21 @@ impl Core {
             let copied = self.register(record, prepared, Some(source.join(DISK))).await;
             let copied = copied
                 .and_then(|claim| claim.ok_or_else(|| Error::NameInUse(record.id.to_string())));
-            drop(stillness.take());
-            match copied {
-                Ok(claim) => claims.push(claim),
-                Err(error) => {
-                    for claim in claims {
-                        claim.remove().await?;
-                    }
-                    return Err(error);
+            let mut outcome = copied.map(|claim| claims.push(claim));
+            if let (Ok(()), Some(stillness)) = (&outcome, stillness.take()) {
+                outcome = stillness.end();
+            }
+            if let Err(error) = outcome {
+                for claim in claims {
+                    claim.remove().await?;
                 }
+                return Err(error);
             }
         }
         Ok(claims)
     }
 
-    /// Nothing writes to the sandbox's disk until the result is dropped.
-    async fn hold_still(&self, record: &Record) -> Result<Box<dyn Send>> {
+    async fn hold_still(&self, record: &Record) -> Result<Stillness> {
         match self.sandboxes.claim(&record.id).await {
             Err(Error::Running(_)) => {
                 let mut frozen = Agent::new(self.connect(record))
@@ -107,9 +133,9 @@ impl Core {
                     .await
                     .map_err(Error::guest)?
                     .ok_or_else(|| Error::NotRunning(record.id.to_string()))?;
-                Ok(Box::new(frozen))
+                Ok(Stillness::Frozen(Box::new(frozen)))
             }
-            stopped => Ok(Box::new(stopped?)),
+            stopped => Ok(Stillness::Stopped { _claim: stopped?.0 }),
         }
     }
 }

@@ -127,12 +127,8 @@ impl Core {
 
     /// Ends the run that `record` describes. Returns the sandbox after it, unless that is gone.
     async fn halt(&self, record: &Record, request: StopRequest) -> Result<Option<Record>> {
-        let is_same_run = |now: &Record| {
-            matches!(now.state(), State::Running | State::Stopping)
-                && now.status.start_time == record.status.start_time
-        };
         let mut tries = 0;
-        while self.sandboxes.read(&record.id).await?.as_ref().is_some_and(is_same_run) {
+        while self.sandboxes.read(&record.id).await?.is_some_and(|now| now.is_in_run_of(record)) {
             match SupervisorServiceClient::new(self.connect(record)).stop(request).await {
                 Ok(_) => break,
                 Err(status) if tries == STOP_TRIES => return Err(Error::guest(status)),
@@ -140,6 +136,11 @@ impl Core {
             }
             tries += 1;
         }
-        self.sandboxes.wait_while(&record.id, is_same_run).await
+        self.settle(record).await
+    }
+
+    /// Waits until the run that `record` describes has ended, and its cause is on record.
+    pub(crate) async fn settle(&self, record: &Record) -> Result<Option<Record>> {
+        self.sandboxes.wait_while(&record.id, |now| now.is_in_run_of(record)).await
     }
 }

@@ -1,6 +1,6 @@
 //! Keeps the store's garbage collection away from the images that sandboxes may still need.
 //!
-//! A sandbox whose blobs are in the cache runs without the store, so a failure here only warns.
+//! A sandbox whose blobs are in the cache runs without the store, so for it a failure only warns.
 
 use std::time::Duration;
 
@@ -12,33 +12,41 @@ use crate::{
     state::Record,
 };
 
-/// A hold that is not released runs out by itself, so a delete need not wait long for the store.
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
+const TERM: Duration = Duration::from_hours(30 * 24);
+
+/// Nobody releases the hold of a `lamina run` that is killed. This outlasts a day's renewal.
+const TETHERED_TERM: Duration = Duration::from_hours(36);
+
+/// How long a call waits for the store when it could do without.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 impl Core {
-    pub(crate) async fn hold_images(&self, record: &Record) {
-        let hold = async || -> Result<()> {
-            let images = record.pinned_images()?;
-            Ok(self.store.hold(&record.tenant, record.id.as_str(), &images).await?)
-        };
+    pub(super) async fn hold_images(&self, record: &Record) -> Result<()> {
+        let (images, term) =
+            (record.pinned_images()?, if record.tethered { TETHERED_TERM } else { TERM });
+        Ok(self.store.hold(&record.tenant, record.id.as_str(), &images, term).await?)
+    }
+
+    pub(crate) async fn try_to_hold_images(&self, record: &Record) {
         if needs_hold(record)
-            && let Err(error) = hold().await
+            && let Err(error) = briefly(self.hold_images(record)).await
         {
             tracing::warn!(%error, id = %record.id, "cannot hold a sandbox's images");
         }
     }
 
     pub(crate) async fn release_images(&self, record: &Record) {
-        let release = async || -> Result<()> {
-            let released = self.store.release(&record.tenant, record.id.as_str());
-            Ok(timeout(RELEASE_TIMEOUT, released).await.doing(|| "reach the store")??)
-        };
+        let release = async { Ok(self.store.release(&record.tenant, record.id.as_str()).await?) };
         if needs_hold(record)
-            && let Err(error) = release().await
+            && let Err(error) = briefly(release).await
         {
             tracing::warn!(%error, id = %record.id, "cannot release a sandbox's images");
         }
     }
+}
+
+async fn briefly(call: impl Future<Output = Result<()>>) -> Result<()> {
+    timeout(PATIENCE, call).await.doing(|| "reach the store")?
 }
 
 /// A tethered sandbox never starts again, so it needs the store only while it is loading.

@@ -136,9 +136,15 @@ impl Core {
     ) -> Result<(Sandbox, Tether)> {
         let Prepared { launch, boot, .. } = &prepared;
         let _turn = self.boots.turn().await;
-        let (core, held) = (self.clone(), record.clone());
-        let hold = tokio::spawn(async move { core.hold_images(&held).await });
+        let hold = async {
+            if !record.status.lazy {
+                self.try_to_hold_images(&record).await;
+            }
+        };
         let booted = async {
+            if record.status.lazy {
+                self.hold_images(&record).await?;
+            }
             if launch.hardware.disk.is_some() {
                 let disk = claim.folder().join(DISK);
                 blocking(move || disk::keep_raw(&disk)).await?;
@@ -152,7 +158,7 @@ impl Core {
                 ))),
             }
         };
-        let error = match booted.await {
+        let error = match tokio::join!(booted, hold).0 {
             Ok((sandbox, tether)) => match sandbox.stop_cause {
                 None => return Ok((sandbox, tether)),
                 Some(cause) => failure(cause),
@@ -170,7 +176,7 @@ impl Core {
                 error
             }
         };
-        if record.status.start_time.is_none() && hold.await.is_ok() {
+        if record.status.start_time.is_none() {
             self.release_images(&record).await;
         }
         Err(error)

@@ -121,6 +121,11 @@ impl Claim {
         self.lock.try_clone().doing(|| "share a sandbox's lock")
     }
 
+    /// Gives the claim up for all who share it, while this process lives on.
+    pub fn release(self) -> Result<()> {
+        self.lock.unlock().doing(|| "release a sandbox's lock")
+    }
+
     pub fn folder(&self) -> PathBuf {
         self.sandboxes.folder(&self.id)
     }

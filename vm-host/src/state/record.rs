@@ -90,6 +90,12 @@ impl Record {
         self.state() == State::Starting
     }
 
+    /// Whether the VM that ran when `earlier` was read still does.
+    pub fn is_in_run_of(&self, earlier: &Self) -> bool {
+        matches!(self.state(), State::Running | State::Stopping)
+            && self.status.start_time == earlier.status.start_time
+    }
+
     pub fn public(&self) -> Sandbox {
         Sandbox { id: self.id.to_string(), spec: Some(self.spec.clone()), ..self.status.clone() }
     }

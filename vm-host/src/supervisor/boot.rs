@@ -5,7 +5,7 @@ use std::{
     num::NonZeroU64,
     path::{Path, PathBuf},
     sync::Arc,
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use lamina_net::Link;
@@ -24,6 +24,9 @@ use crate::{
     task::blocking,
     vm::{Console, Nic, Vm},
 };
+
+/// How long a guest may be silent during a call, for reasons of its own.
+const AGENT_PATIENCE: Duration = Duration::from_mins(5);
 
 /// What a sandbox holds on its host while it runs. Dropping this frees it all.
 pub(super) struct Resources {
@@ -60,9 +63,14 @@ impl Resources {
         Ok(Self { vm, link, ports, _folders: folders })
     }
 
-    /// Waits for the agent and has it build the root.
-    pub async fn boot(&mut self, spec: &SandboxSpec, request: BootRequest) -> Result<Channel> {
-        let channel = self.vm.connect().await?;
+    /// Waits for the agent and has it build the root. The store may `stall` the guest for that long.
+    pub async fn boot(
+        &mut self,
+        spec: &SandboxSpec,
+        request: BootRequest,
+        stall: Duration,
+    ) -> Result<Channel> {
+        let channel = self.vm.connect(AGENT_PATIENCE.saturating_add(stall)).await?;
         let mut entropy = vec![0; 64];
         getrandom(&mut entropy[..], GetRandomFlags::empty()).doing(|| "draw a seed")?;
         let request = BootRequest {

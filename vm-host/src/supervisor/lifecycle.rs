@@ -62,6 +62,7 @@ struct Lifecycle {
     claim: Claim,
     record: Record,
     host: Tether,
+    server: Option<Server>,
 }
 
 pub(super) async fn run(host: UnixStream, lock: File) -> Result<()> {
@@ -72,7 +73,7 @@ pub(super) async fn run(host: UnixStream, lock: File) -> Result<()> {
         .await?
         .ok_or_else(|| Error::SandboxNotFound(launch.id.to_string()))?;
     let claim = Claim::new(sandboxes, launch.id.clone(), lock);
-    let mut this = Lifecycle { launch, claim, record, host };
+    let mut this = Lifecycle { launch, claim, record, host, server: None };
 
     let console = Console::new()?;
     let mut cause = match this.live(request, &console).await {
@@ -99,8 +100,12 @@ pub(super) async fn run(host: UnixStream, lock: File) -> Result<()> {
     }
     this.record.stop(cause);
     let saved = this.claim.save(&this.record).await;
+    let released = this.claim.release();
     this.host.tell(&this.record.public()).await;
-    saved
+    if let Some(server) = this.server {
+        server.stop().await;
+    }
+    saved.and(released)
 }
 
 impl Lifecycle {
@@ -122,8 +127,8 @@ impl Lifecycle {
         let commands =
             Arc::new(Commands::new(&self.launch, agent.clone(), table, activity.clone()));
         let (orders, mut inbox) = mpsc::channel(16);
-        let server =
-            Server::start(&folder, channel, &commands, &resources, &activity, orders).await?;
+        self.server =
+            Some(Server::start(&folder, channel, &commands, &resources, &activity, orders).await?);
         self.record.status.ports = resources.ports.forward(&agent, &activity);
         self.record.status.vmm_pid = resources.vm.pid();
 
@@ -137,7 +142,6 @@ impl Lifecycle {
         drop(inbox);
         resources.vm.kill().await;
         commands.abandon().await;
-        server.stop().await;
         ending
     }
 
@@ -148,11 +152,12 @@ impl Lifecycle {
         request: BootRequest,
     ) -> Result<(Channel, Table)> {
         let table = Table::open(self.claim.folder().join(PROCESSES)).await?;
-        let deadline = self.launch.config.boot_timeout;
+        let stall = self.launch.blobs.longest_stall();
+        let deadline = self.launch.config.boot_timeout.saturating_add(stall);
         tokio::select! {
             biased;
             error = blobs.failure() => Err(error.into()),
-            channel = resources.boot(&self.record.spec, request) => Ok((channel?, table)),
+            channel = resources.boot(&self.record.spec, request, stall) => Ok((channel?, table)),
             () = sleep(deadline) => {
                 Err(Error::Boot(format!("the guest did not come up within {}", humantime::format_duration(deadline))))
             }

@@ -2,21 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream};
-use lamina_proto::{
-    MAX_DATA_BYTES,
-    v1::{
-        ForwardPortRequest, PublishedPort,
-        forward_port_request::{Part, Target},
-    },
-};
-use tokio::{
-    io::AsyncWriteExt,
-    net::{TcpListener, TcpStream},
-    sync::Semaphore,
-    task::JoinSet,
-};
-use tokio_util::io::ReaderStream;
+use lamina_proto::v1::{PublishedPort, forward_port_request::Target};
+use lamina_service::tunnel;
+use tokio::{net::TcpListener, sync::Semaphore, task::JoinSet};
 
 use super::{Agent, activity::Activity};
 use crate::{
@@ -75,9 +63,11 @@ async fn accept(listener: TcpListener, port: u32, agent: Agent, activity: Activi
     while let Ok(slot) = slots.clone().acquire_owned().await {
         match listener.accept().await {
             Ok((client, _)) => {
-                let (agent, held) = (agent.clone(), (slot, activity.begin()));
+                let (mut agent, held) = (agent.clone(), (slot, activity.begin()));
                 tokio::spawn(async move {
-                    if let Err(error) = carry(client, port, agent).await {
+                    let target = Target { port, ..Target::default() };
+                    let call = |requests| async move { agent.forward_port(requests).await };
+                    if let Err(error) = tunnel::carry(client, target, call).await {
                         tracing::debug!(?error, port, "a forwarded connection broke");
                     }
                     drop(held);
@@ -89,21 +79,4 @@ async fn accept(listener: TcpListener, port: u32, agent: Agent, activity: Activi
             }
         }
     }
-}
-
-async fn carry(client: TcpStream, port: u32, mut agent: Agent) -> Result<()> {
-    client.set_nodelay(true).doing(|| "set up a connection")?;
-    let (from_client, mut to_client) = client.into_split();
-    let data = tokio_stream::StreamExt::map_while(
-        ReaderStream::with_capacity(from_client, MAX_DATA_BYTES / 4),
-        Result::ok,
-    );
-    let parts = stream::iter([Part::Target(Target { port, ..Target::default() })])
-        .chain(data.map(Part::Data));
-    let requests = parts.map(|part| ForwardPortRequest { part: Some(part) });
-    let mut from_guest = agent.forward_port(requests).await.map_err(Error::guest)?.into_inner();
-    while let Some(response) = from_guest.message().await.map_err(Error::guest)? {
-        to_client.write_all(&response.data).await.doing(|| "write to a client")?;
-    }
-    Ok(())
 }

@@ -1,7 +1,11 @@
 //! What a supervisor serves to its host.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::Path,
+    sync::{Arc, Weak},
+};
 
+use futures::StreamExt;
 use lamina_net::Link;
 use lamina_proto::{
     Reason,
@@ -15,7 +19,6 @@ use lamina_service::Services;
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinHandle,
-    time::timeout,
 };
 use tokio_stream::wrappers::UnixListenerStream;
 use tokio_util::sync::CancellationToken;
@@ -35,9 +38,6 @@ use crate::{
     sandbox::spec::duration,
     state::{self, CONTROL_SOCKET},
 };
-
-/// How long readers have to take the last events, once the VM is gone.
-const LINGER: Duration = Duration::from_secs(2);
 
 pub(super) struct Server {
     task: JoinHandle<Result<(), tonic::transport::Error>>,
@@ -60,7 +60,8 @@ impl Server {
         let supervisor = Supervisor {
             agent: Agent::new(agent),
             commands: commands.clone(),
-            link: resources.link.clone(),
+            link: resources.link.as_ref().map(Arc::downgrade).unwrap_or_default(),
+            activity: activity.clone(),
             orders,
         };
         let stopping = CancellationToken::new();
@@ -70,11 +71,12 @@ impl Server {
         Ok(Self { task: tokio::spawn(serve), stopping })
     }
 
+    /// Takes no more calls, and waits for as long as readers take for the rest of their output.
     pub async fn stop(self) {
         self.stopping.cancel();
-        match timeout(LINGER, self.task).await {
-            Ok(Ok(Ok(()))) => {}
-            outcome => tracing::info!(?outcome, "calls were cut short"),
+        match self.task.await {
+            Ok(Ok(())) => {}
+            outcome => tracing::warn!(?outcome, "calls were cut short"),
         }
     }
 }
@@ -82,7 +84,9 @@ impl Server {
 struct Supervisor {
     agent: Agent,
     commands: Arc<Commands>,
-    link: Option<Arc<Link>>,
+    /// A reader that outlasts the VM must not keep its network.
+    link: Weak<Link>,
+    activity: Activity,
     orders: mpsc::Sender<Order>,
 }
 
@@ -108,7 +112,8 @@ impl SupervisorService for Supervisor {
             ),
             _ => Err(Error::Invalid("the call must begin with start or attach".into())),
         };
-        Ok(Response::new(events?))
+        let busy = self.activity.begin();
+        Ok(Response::new(events?.inspect(move |_| _ = &busy).boxed()))
     }
 
     async fn start_process(&self, request: Request<v1::StartProcessRequest>) -> Reply<v1::Process> {
@@ -137,7 +142,7 @@ impl SupervisorService for Supervisor {
 
     async fn get_usage(&self, _: Request<()>) -> Reply<v1::SandboxUsage> {
         let guest = self.agent.clone().get_usage(()).await.map_err(Error::guest)?.into_inner();
-        let network = match &self.link {
+        let network = match self.link.upgrade() {
             Some(link) => {
                 let usage = link.usage().await.map_err(Error::from)?;
                 Some(v1::NetworkUsage {

@@ -43,9 +43,6 @@ const AGENT_SOCKET: &str = "agent.sock";
 /// What the guest spends on a page structure for each page of the pack.
 const PACK_BYTES_PER_RAM_BYTE: u64 = 64;
 
-/// A guest may be paused for minutes while it waits for the store.
-const AGENT_PATIENCE: Duration = Duration::from_mins(5);
-
 /// A guest that panics reboots, and either VMM then exits.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 reboot=t no_timer_check";
 
@@ -169,7 +166,7 @@ impl Vm {
     }
 
     /// Waits for the agent, and checks that the guest will find the blobs in its device.
-    pub async fn connect(&mut self) -> Result<Channel> {
+    pub async fn connect(&mut self, patience: Duration) -> Result<Channel> {
         let greeted = async {
             let (mut stream, _) = self.agent.accept().await?;
             let mut greeting = [0; GREETING.len()];
@@ -193,7 +190,7 @@ impl Vm {
         for server in &self.share_servers {
             server.check().await?;
         }
-        let (channel, ended) = lamina_service::connect_over(stream, AGENT_PATIENCE);
+        let (channel, ended) = lamina_service::connect_over(stream, patience);
         // A VMM that exits closes the channel first, and its status says more.
         self.channel_ended = ended.then(|()| tokio::time::sleep(Duration::from_secs(1))).boxed();
         Ok(channel)

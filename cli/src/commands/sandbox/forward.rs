@@ -3,20 +3,10 @@
 use std::{convert::Infallible, net::SocketAddr};
 
 use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, future::try_join_all, stream, stream::FuturesUnordered};
-use lamina_proto::{
-    MAX_DATA_BYTES,
-    v1::{
-        ForwardPortRequest, PublishedPort,
-        forward_port_request::{Part, Target},
-        sandbox::State,
-    },
-};
-use tokio::{
-    io::AsyncWriteExt,
-    net::{TcpListener, TcpStream},
-};
-use tokio_util::io::ReaderStream;
+use futures::{StreamExt, future::try_join_all, stream::FuturesUnordered};
+use lamina_proto::v1::{PublishedPort, forward_port_request::Target, sandbox::State};
+use lamina_service::tunnel;
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::{
     args::values,
@@ -74,17 +64,6 @@ async fn accept(client: &Client, listener: TcpListener, target: Target) -> Resul
 }
 
 async fn carry(client: &Client, connection: TcpStream, target: Target) -> Result<()> {
-    connection.set_nodelay(true)?;
-    let (reader, mut writer) = connection.into_split();
-    // A failed read ends the stream. The peer is gone then, which the next write reports.
-    let data = ReaderStream::with_capacity(reader, MAX_DATA_BYTES / 4);
-    let data = tokio_stream::StreamExt::map_while(data, |data| data.ok().map(Part::Data));
-    let requests = stream::iter([Part::Target(target)])
-        .chain(data)
-        .map(|part| ForwardPortRequest { part: Some(part) });
-    let mut responses = client.sandboxes().forward_port(requests).await?.into_inner();
-    while let Some(response) = responses.message().await? {
-        writer.write_all(&response.data).await?;
-    }
-    Ok(())
+    let mut sandboxes = client.sandboxes();
+    Ok(tunnel::carry(connection, target, |requests| sandboxes.forward_port(requests)).await?)
 }

@@ -23,8 +23,8 @@ fn forty_layers_are_read_in_place_from_the_cache(vmm: Vmm) {
     });
     let image = home.lamina(&["image", "pull", &home.layout(&image).name()]).ok();
     let blobs = home.layer_files(&image);
-    let digests =
-        || blobs.iter().map(|blob| Digest::of(&fs::read(blob).unwrap())).collect::<Vec<_>>();
+    let cache = files_under(&home.path().join("cache"));
+    let digests = || Vec::from_iter(cache.iter().map(|file| Digest::of(&fs::read(file).unwrap())));
     let before = digests();
 
     for (rootfs, ranges) in [("stacked", LAYERS), ("merged", 1)] {

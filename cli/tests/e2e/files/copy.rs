@@ -52,7 +52,7 @@ fn check_a_round_trip(sandbox: &Sandbox<'_>) {
     fs::write(deep.join("data"), noise(1, 1 << 20)).unwrap();
     fs::hard_link(deep.join("data"), tree.join("hard")).unwrap();
     fs::set_permissions(tree.join("hard"), Permissions::from_mode(0o751)).unwrap();
-    symlink("../dangling", tree.join("soft")).unwrap();
+    symlink(".././/dangling/", tree.join("soft")).unwrap();
     Program::new("find", &[text(&tree), "-exec", "touch", "-hd", "@1500000000", "{}", "+"]).ok();
 
     cp(sandbox, text(&tree), &sandbox.at("/tmp")).ok();
@@ -91,7 +91,9 @@ fn check_that_nothing_lands_outside(sandbox: &Sandbox<'_>) {
     copy_out().ok();
     assert!(destination.join("out/folder").is_symlink());
     sandbox.sh("cd /tmp/out; rm *; mkdir folder; echo planted | tee file folder/file folder/new");
+    copy_out().fails(1, "out/folder: a file or a link is in the way");
+    fs::remove_file(destination.join("out/folder")).unwrap();
     copy_out().ok();
-    assert_eq!(fs::read(destination.join("out/folder/new")).unwrap(), b"planted\n");
+    assert_eq!(fs::read(destination.join("out/file")).unwrap(), b"planted\n");
     assert_eq!(describe(&outside), before);
 }

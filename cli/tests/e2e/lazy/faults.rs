@@ -72,10 +72,8 @@ fn a_long_outage_fails_the_sandbox_that_reads_and_no_other() {
     let home = home.env("LAMINA_HOST_CACHE__OUTAGE_TIMEOUT", "10s");
     let (reader, idler) = (home.create(LAZY, NAME), home.create(LAZY, NAME));
     gate.set_open(false);
-    let outcome = reader.exec(&[], HASH_TREE).output();
-    assert!(outcome.status != 0 && outcome.stdout.is_empty(), "{}", outcome.stdout);
-    eventually("the sandbox has stopped", || reader.inspect()["state"] == "stopped");
-    let cause = &reader.inspect()["stop_cause"];
+    assert_eq!(reader.exec(&[], HASH_TREE).fails(125, S3::STORE).stdout, "");
+    let cause = reader.stop_cause();
     assert_eq!(cause["kind"], "store_failed");
     assert!(cause["message"].as_str().unwrap().contains(S3::STORE), "{cause}");
 

@@ -102,3 +102,20 @@ async fn the_api_and_the_cli_forward_any_port() {
     command.wait_until("it prints its address", |it| it.stdout().ends_with('\n'));
     assert_eq!(exchange(command.stdout().trim(), b"hello"), b"5\n");
 }
+
+#[test]
+fn a_client_that_breaks_off_resets_the_guests_side() {
+    let home = Home::new();
+    let sandbox = home.create(&["-p", "7000"], &home.busybox());
+    let mut server = sandbox.exec(&[], "exec nc -l -p 7000 -e sh -c 'cat > /got 2> /why'").spawn();
+    eventually("it listens", || sandbox.sh("netstat -ltn").contains(":7000"));
+    let mut client = TcpStream::connect(published(&sandbox)).unwrap();
+    client.write_all(b"part").unwrap();
+    server.wait_until("the part has arrived", |_| sandbox.sh("cat /got; true") == "part");
+
+    rustix::net::connect_unspec(&client).unwrap();
+    server.wait().expect(1, "");
+    assert!(sandbox.sh("cat /why").contains("reset"));
+    sandbox.command("extend", &["--idle-timeout", "1s"]).ok();
+    assert_eq!(sandbox.stop_cause()["kind"], "idle");
+}

@@ -167,7 +167,15 @@ async fn check_timeout(client: &Client) {
         Some(Exit { timed_out: true, ..killed(SIGKILL) })
     );
     client.until(&format!("! {}", is_sleeping(3001))).await;
-    assert_eq!(client.run(within(1000, "exit 4")).await.exit, exited(4));
+
+    // What a command leaves behind is still its own.
+    client.run(within(3, "sleep 3002 >&- 2>&- &")).await.ok();
+    let parent = client.exec(within(1000, "sleep 3003 >&- 2>&- & exit 4")).await.unwrap();
+    let id = parent.process.id;
+    assert_eq!(parent.finish().await.exit, exited(4));
+    client.until(&format!("! {} && {}", is_sleeping(3002), is_sleeping(3003))).await;
+    client.signal(id, SIGKILL, true).await.unwrap();
+    client.until(&format!("! {}", is_sleeping(3003))).await;
 }
 
 /// One that keeps the command's output open neither delays the exit for ever nor dies of it.

@@ -19,7 +19,8 @@ import multiprocessing as mp
 from multiprocessing.shared_memory import SharedMemory
 
 def poke(name, results):
-    SharedMemory(name).buf[0] = 7
+    memory = SharedMemory(name)
+    memory.buf[0] = 7
     results.append('poked')
 
 with mp.Pool(3) as pool, mp.Manager() as manager:

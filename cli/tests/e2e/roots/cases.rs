@@ -98,10 +98,13 @@ fn xattrs() -> Vec<Case> {
         ),
         case(
             "namespaces",
-            [["user.overlay.origin", "trusted.overlay.metacopy", "trusted.a", "com.apple.b"]
-                .into_iter()
-                .fold(Layer::new(), |layer, name| layer.xattr(name, b""))
-                .file("namespaces/f", "x")],
+            [pax(&[
+                "SCHILY.xattr.user.overlay.origin=",
+                "SCHILY.xattr.trusted.overlay.metacopy=",
+                "SCHILY.xattr.trusted.a=",
+                "SCHILY.xattr.com.apple.b=",
+            ])
+            .file("namespaces/f", "x")],
             "getfattr -m - . f | grep -v '^#'; cat f",
             "user.overlay.origin x",
         ),

@@ -5,9 +5,12 @@ mod tests;
 
 use std::{
     collections::BinaryHeap,
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fs,
-    os::unix::{ffi::OsStringExt, fs::MetadataExt},
+    os::unix::{
+        ffi::{OsStrExt, OsStringExt},
+        fs::MetadataExt,
+    },
     path::Path,
 };
 
@@ -58,9 +61,9 @@ pub fn list(folder: &Path, page_size: u32, page_token: &str) -> Result<ListFiles
         }
     }
 
-    let (names, next_page_token) =
-        page::take(first.into_sorted_vec(), page_size, |name| hex::encode(name.as_encoded_bytes()));
-    let described = names.iter().map(|name| describe(&folder.join(name), false));
+    let names = first.into_sorted_vec().into_iter().map(OsString::into_vec);
+    let (names, next_page_token) = page::take(names, page_size, |name| hex::encode(name));
+    let described = names.iter().map(|name| describe(&folder.join(OsStr::from_bytes(name)), false));
     let files = described
         .filter(|file| !file.as_ref().is_err_and(Error::is_missing_file))
         .collect::<Result<_>>()?;

@@ -75,7 +75,8 @@ pub fn write_file(
 
 /// Whether `name` is that of a write in progress.
 pub fn is_unfinished(name: &OsStr) -> bool {
-    name.as_bytes().starts_with(DRAFT_PREFIX.as_bytes())
+    let rest = name.as_bytes().strip_prefix(DRAFT_PREFIX.as_bytes());
+    rest.is_some_and(|rest| rest.len() == 16 && rest.iter().all(u8::is_ascii_hexdigit))
 }
 
 /// A file that takes its target's place once it is whole, and is removed otherwise.

@@ -22,15 +22,17 @@ struct Rule {
 }
 
 impl Acl {
-    /// Parses rules such as `user:app:r-x:1200`, between commas or newlines.
-    pub fn from_text(text: &[u8]) -> Option<Self> {
+    /// Parses rules such as `user:app:r-x:1200`, between commas or newlines. Also says whether it
+    /// has left out rules for names with no ID.
+    pub fn from_text(text: &[u8]) -> Option<(Self, bool)> {
         let text = String::from_utf8_lossy(text);
         let lines = text.lines().map(|line| line.split_once('#').map_or(line, |(rule, _)| rule));
         let rules = lines.flat_map(|line| line.split(',')).map(str::trim);
-        let mut rules: Vec<_> =
+        let rules: Vec<_> =
             rules.filter(|rule| !rule.is_empty()).map(Rule::from_text).collect::<Option<_>>()?;
+        let (mut rules, nameless): (Vec<_>, Vec<_>) = rules.into_iter().partition(Rule::is_valid);
         rules.sort();
-        Self::checked(rules)
+        Some((Self::checked(rules)?, !nameless.is_empty()))
     }
 
     pub fn from_xattr(value: &[u8]) -> Option<Self> {
@@ -90,9 +92,9 @@ impl Rule {
         };
         let (tag, id) = match (class, name) {
             ("user" | "u", "") => (OWNER, NO_ID),
-            ("user" | "u", _) => (USER, id.parse().ok()?),
+            ("user" | "u", _) => (USER, id.parse().unwrap_or(NO_ID)),
             ("group" | "g", "") => (OWNING_GROUP, NO_ID),
-            ("group" | "g", _) => (GROUP, id.parse().ok()?),
+            ("group" | "g", _) => (GROUP, id.parse().unwrap_or(NO_ID)),
             ("mask" | "m", "") => (MASK, NO_ID),
             ("other" | "o", "") => (OTHER, NO_ID),
             _ => return None,

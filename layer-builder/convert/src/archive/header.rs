@@ -55,7 +55,9 @@ pub fn attributes(header: &Header, pax: &Pax, kind: &Kind) -> Result<Attributes,
 }
 
 fn owner(id: u64) -> Result<u32, Error> {
-    match u32::try_from(id) {
+    // In base 256 a negative ID is in two's complement, below the bit that marks the form.
+    let signed = i32::try_from((id << 1).cast_signed() >> 1).map(i32::cast_unsigned);
+    match u32::try_from(id).or(signed) {
         // A Mac's `nogroup`. To `chown` it means "no change", so unpacking leaves root.
         Ok(u32::MAX) => Ok(0),
         Ok(id) => Ok(id),

@@ -68,8 +68,8 @@ impl<'a> Pax<'a> {
             b"path" => self.path = Some(value),
             b"linkpath" => self.link_path = Some(value),
             b"size" => self.size = Some(decimal(value)?),
-            b"uid" => self.uid = Some(decimal(value)?),
-            b"gid" => self.gid = Some(decimal(value)?),
+            b"uid" => self.uid = Some(id(value)?),
+            b"gid" => self.gid = Some(id(value)?),
             b"mtime" => self.mtime = Some(timestamp(value)?),
             b"SCHILY.acl.access" => self.access_acl = Some(value),
             b"SCHILY.acl.default" => self.default_acl = Some(value),
@@ -102,7 +102,18 @@ pub fn decimal(digits: &[u8]) -> Option<u64> {
     str::from_utf8(digits).ok()?.parse().ok()
 }
 
+/// A Mac's `nobody` is -2.
+fn id(text: &[u8]) -> Option<u64> {
+    let signed = || str::from_utf8(text).ok()?.parse().ok().map(i32::cast_unsigned);
+    decimal(text).or_else(|| signed().map(u64::from))
+}
+
 fn timestamp(text: &[u8]) -> Option<Timestamp> {
+    // Python writes a time near 0 with an exponent.
+    if text.contains(&b'e') {
+        let seconds: f64 = str::from_utf8(text).ok()?.parse().ok()?;
+        return timestamp(format!("{seconds:.NANOSECOND_DIGITS$}").as_bytes());
+    }
     let (whole, fraction) = split_once(text, b'.').unwrap_or((text, b""));
     let seconds: i64 = str::from_utf8(whole).ok()?.parse().ok()?;
     if !fraction.iter().all(u8::is_ascii_digit) {

@@ -36,10 +36,14 @@ pub fn apply(
 
     for (name, text) in [(ACCESS_ACL, pax.access_acl), (DEFAULT_ACL, pax.default_acl)] {
         let Some(text) = text.filter(|_| !xattrs.contains_key(name)) else { continue };
-        let Some(acl) = Acl::from_text(text) else {
-            warn("dropped an ACL that is invalid, or has a name with no ID".into());
+        let Some((acl, is_partial)) = Acl::from_text(text) else {
+            warn("dropped an ACL that is invalid".into());
             continue;
         };
+        // The rest stays: without it, the mask in the mode would pass for the group's rights.
+        if is_partial {
+            warn("dropped an ACL's rule for a name with no ID".into());
+        }
         if name == ACCESS_ACL {
             attributes.permissions = attributes.permissions & !0o777 | acl.permissions();
         }

@@ -138,7 +138,7 @@ fn xattrs_that_linux_would_refuse_are_dropped_with_a_warning() {
     assert_eq!(
         blob.converted.warnings,
         [
-            r#""d": dropped an ACL that is invalid, or has a name with no ID"#,
+            r#""d": dropped an ACL's rule for a name with no ID"#,
             r#""a" and 1 more: dropped the xattr "com.apple.provenance": Linux has no such namespace"#,
             r#""e": dropped the xattr "security.capability": it is not a valid set of capabilities"#,
             r#""c": dropped the xattr "system.posix_acl_access": it is not a valid ACL"#,
@@ -148,7 +148,7 @@ fn xattrs_that_linux_would_refuse_are_dropped_with_a_warning() {
     );
     assert_eq!(
         merged_tree(&[blob]).0.values().flat_map(xattr_names).collect::<Vec<_>>(),
-        ["user.kept"]
+        ["user.kept", "system.posix_acl_access"]
     );
 }
 
@@ -157,4 +157,23 @@ fn warnings_are_bounded() {
     let blob = Blob::of(&tar((0..100).map(|n| file("f", "").xattr(&format!("os2.{n}"), ""))));
     assert_eq!(blob.converted.warnings.len(), 21);
     assert_eq!(blob.converted.warnings[20], "and 80 more warnings");
+}
+
+#[test]
+fn negative_owners_and_tiny_times_are_read() {
+    let tree = one([
+        file("pax", "").pax("uid", "-2").pax("gid", "-1").pax("mtime", "1e-05"),
+        file("binary", "").with(|header| header.as_old_mut().uid = (-2_i64).to_be_bytes()),
+    ]);
+    assert_eq!((tree.get("pax").owner, tree.get("pax").mtime), ((u32::MAX - 1, 0), (0, 10_000)));
+    assert_eq!(tree.get("binary").owner.0, u32::MAX - 1);
+}
+
+#[test]
+fn an_acl_that_loses_a_name_still_keeps_the_group_out() {
+    let acl = "user::rw-,user:al:rw-,group::---,mask::rw-,other::---";
+    let tree = one([file("f", "").mode(0o660).pax("SCHILY.acl.access", acl)]);
+    let rules = &tree.get("f").xattrs[&b"system.posix_acl_access"[..]][4..];
+    let rules = Vec::from_iter(rules.chunks(8).map(|rule| (rule[0], rule[2])));
+    assert_eq!(rules, [(0x01, 6), (0x04, 0), (0x10, 6), (0x20, 0)]);
 }

@@ -49,8 +49,11 @@ impl Launcher {
     pub fn new(cache: &Cache) -> Result<Self> {
         let (store, config) = (cache.store.location().clone(), cache.config.clone());
         let settings = Settings { cache: cache.folder.to_path_buf(), store, config };
-        let endpoints = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"].map(env::var_os);
-        let identity = serde_json::to_vec(&(&settings, endpoints)).map_err(Error::server)?;
+        // A server that was started before keys were rotated must not serve those who have new ones.
+        let mut aws = Vec::from_iter(env::vars_os());
+        aws.retain(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_"));
+        aws.sort();
+        let identity = serde_json::to_vec(&(&settings, aws)).map_err(Error::server)?;
         let name = blake3::hash(&identity).to_hex()[..16].to_owned();
         let program = env::current_exe().map_err(Error::server)?;
         let replaced = program.to_str().and_then(|path| path.strip_suffix(" (deleted)"));

@@ -44,6 +44,12 @@ impl Plan {
         self.server.is_some()
     }
 
+    /// How long a read of a blob may stall before its failure is reported.
+    pub fn longest_stall(&self) -> Duration {
+        let of_server = |(launcher, _): &(Launcher, _)| launcher.settings.config.outage_timeout;
+        self.server.as_ref().map_or(Duration::ZERO, of_server)
+    }
+
     /// Makes the blobs readable in this process.
     pub async fn attach(&self) -> Result<Attachment> {
         Attachment::new(self).await

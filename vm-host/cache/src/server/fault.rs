@@ -6,7 +6,7 @@ use std::{
 };
 
 use lamina_blobstore::ErrorKind::Unavailable;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Server, client::Client, requester::Requester};
 use crate::{
@@ -48,7 +48,8 @@ impl Server {
         }
     }
 
-    /// Tries until the outage timeout.
+    /// Tries until the outage timeout. Readers of one page come one by one, each when the last has
+    /// failed, so one that follows a timeout has had its wait already.
     async fn serve(&self, request: &Request) -> Result<Reply> {
         let last_error = Mutex::new(None);
         let attempts = async {
@@ -74,7 +75,11 @@ impl Server {
             }
         };
         let patience = self.cache.config.outage_timeout;
-        timeout(patience, attempts).await.unwrap_or_else(|_| {
+        let has_queued = lock(&self.given_up)
+            .is_some_and(|(node, time)| node == request.node && time.elapsed() < 2 * NOTICE_PERIOD);
+        let left = if has_queued { patience.min(NOTICE_PERIOD) } else { patience };
+        timeout(left, attempts).await.unwrap_or_else(|_| {
+            *lock(&self.given_up) = Some((request.node, Instant::now()));
             let silence = format!("the store {} does not answer", self.cache.store.location());
             let cause = lock(&last_error)
                 .take()

@@ -23,7 +23,7 @@ use rustix::{
     net::{SocketFlags, accept_with},
     process::{Resource, Rlimit, getrlimit, setrlimit},
 };
-use tokio::{io::Interest, task::JoinSet};
+use tokio::{io::Interest, task::JoinSet, time::Instant};
 
 use self::{client::Client, node::Node, traffic::Traffic};
 use crate::{
@@ -66,6 +66,7 @@ fn run(settings: &[u8]) -> io::Result<()> {
             sessions: Default::default(),
             nodes: Default::default(),
             clients: Default::default(),
+            given_up: Default::default(),
         };
         Arc::new(server).listen(listener).await
     });
@@ -82,6 +83,8 @@ struct Server {
     /// Clients keep them alive.
     nodes: Mutex<HashMap<NodeId, Weak<Node>>>,
     clients: Mutex<Vec<Weak<Client>>>,
+    /// The last read that an outage has failed.
+    given_up: Mutex<Option<(NodeId, Instant)>>,
 }
 
 impl Server {

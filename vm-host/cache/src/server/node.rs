@@ -135,6 +135,7 @@ impl Content {
         let mut delay = FIRST_RETRY;
         while let Err(error) = self.sweep().await {
             tracing::warn!(%error, "cannot fill a blob yet");
+            self.exit_if_chunks_are_lost();
             sleep(delay).await;
             delay = SLOWEST_RETRY.min(delay * 2);
         }
@@ -171,6 +172,13 @@ impl Content {
         self.filler.with_file(BlobFile::publish).await
     }
 
+    /// This server would go on serving them. Its successor reads the marks anew.
+    fn exit_if_chunks_are_lost(&self) {
+        if self.filler.file().has_lost_chunks() {
+            std::process::exit(1);
+        }
+    }
+
     /// What was served is in the FUSE file's pages, so the backing file's are a second copy.
     async fn evict_served(&self) {
         loop {
@@ -180,6 +188,7 @@ impl Content {
                 && let Err(error) = self.filler.with_file(move |file| file.evict(&served)).await
             {
                 tracing::warn!(%error, "cannot drop pages");
+                self.exit_if_chunks_are_lost();
             }
         }
     }

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::Deserialize;
 
-use super::{Error, null_as_default};
+use crate::ParseError;
 
 /// What an image runs on, with each part in its usual spelling.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -12,28 +12,31 @@ use super::{Error, null_as_default};
 pub struct Platform {
     os: String,
     architecture: String,
+    /// Empty for the architecture's baseline.
     variant: String,
+    /// A variant was written, if only the baseline.
+    names_variant: bool,
 }
 
 #[derive(Deserialize)]
 struct Fields {
-    #[serde(default, deserialize_with = "null_as_default")]
-    os: String,
-    #[serde(default, deserialize_with = "null_as_default")]
-    architecture: String,
-    #[serde(default, deserialize_with = "null_as_default")]
-    variant: String,
+    os: Option<String>,
+    architecture: Option<String>,
+    variant: Option<String>,
 }
 
 impl From<Fields> for Platform {
-    fn from(fields: Fields) -> Self {
-        Self::new(&fields.os, &fields.architecture, &fields.variant)
+    fn from(Fields { os, architecture, variant }: Fields) -> Self {
+        let [os, architecture, variant] =
+            [os, architecture, variant].map(Option::unwrap_or_default);
+        Self::new(&os, &architecture, &variant)
     }
 }
 
 impl Platform {
     fn new(os: &str, architecture: &str, variant: &str) -> Self {
         let [os, architecture, variant] = [os, architecture, variant].map(str::to_ascii_lowercase);
+        let names_variant = !variant.is_empty();
         let (architecture, variant) = match (architecture.as_str(), variant.as_str()) {
             ("amd64" | "x86_64" | "x86-64", "v1") => ("amd64", ""),
             ("x86_64" | "x86-64", variant) => ("amd64", variant),
@@ -44,7 +47,12 @@ impl Platform {
             other => other,
         };
         let os = if os.is_empty() { "linux".to_owned() } else { os };
-        Self { os, architecture: architecture.to_owned(), variant: variant.to_owned() }
+        Self {
+            os,
+            architecture: architecture.to_owned(),
+            variant: variant.to_owned(),
+            names_variant,
+        }
     }
 
     /// Linux, on this machine's architecture.
@@ -52,17 +60,18 @@ impl Platform {
         Self::new("linux", std::env::consts::ARCH, "")
     }
 
-    pub(super) fn is_stated(&self) -> bool {
+    /// Whether it names an architecture at all.
+    pub fn is_stated(&self) -> bool {
         !self.architecture.is_empty()
     }
 
     /// BuildKit marks attestations this way.
-    pub(super) fn is_unknown(&self) -> bool {
+    pub fn is_unknown(&self) -> bool {
         self.os == "unknown" || self.architecture == "unknown"
     }
 
     /// Whether the two differ in their variants at most.
-    pub(super) fn is_akin_to(&self, other: &Self) -> bool {
+    pub fn is_akin_to(&self, other: &Self) -> bool {
         self.os == other.os && self.architecture == other.architecture
     }
 
@@ -70,17 +79,22 @@ impl Platform {
     ///
     /// An older variant runs on a newer processor. A newer one is a last resort, and only for a
     /// caller who named no variant.
-    pub(super) fn distance_to(&self, offered: &Self) -> Option<u32> {
+    pub fn distance_to(&self, offered: &Self) -> Option<u32> {
         const LAST_RESORT: u32 = 1 << 16;
-        if self == offered {
+        if self.is_akin_to(offered) && self.variant == offered.variant {
             return Some(0);
         }
         let (wanted, level) =
             self.level().zip(offered.level()).filter(|_| self.is_akin_to(offered))?;
         match wanted.checked_sub(level) {
             Some(older_by) => Some(older_by.into()),
-            None => self.variant.is_empty().then_some(LAST_RESORT + u32::from(level)),
+            None => (!self.names_variant).then_some(LAST_RESORT + u32::from(level)),
         }
+    }
+
+    /// Whether no other platform could suit better than `offered`, as far as the caller has said.
+    pub fn is_met_by(&self, offered: &Self) -> bool {
+        self.is_akin_to(offered) && (!self.names_variant || self.variant == offered.variant)
     }
 
     /// Orders variants: "v8.2" is 0x0802.
@@ -95,9 +109,9 @@ impl Platform {
 }
 
 impl FromStr for Platform {
-    type Err = Error;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, Error> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let is_word = |part: &&str| {
             !part.is_empty()
                 && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
@@ -108,7 +122,7 @@ impl FromStr for Platform {
             [os, architecture, variant] if parts.iter().all(is_word) => {
                 Ok(Self::new(os, architecture, variant))
             }
-            _ => Err(Error::NotAPlatform(text.to_owned())),
+            _ => Err(ParseError::new("platform", text, "expected os/arch or os/arch/variant")),
         }
     }
 }
