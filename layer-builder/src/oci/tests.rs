@@ -35,7 +35,7 @@ impl Layout {
         let root = Document::parse(json!({"manifests": entries}).to_string().into())?;
         let fetch =
             |_, descriptor: Descriptor| ready(Ok::<_, Error>(self.0[&descriptor.digest].clone()));
-        let image = block_on(resolve(root, &platform.parse()?, fetch))?;
+        let image = block_on(resolve(root, &platform.parse().unwrap(), fetch))?;
         Ok(serde_json::from_slice::<Value>(image.config()).unwrap()["label"]
             .as_str()
             .unwrap()
