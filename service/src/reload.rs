@@ -41,9 +41,9 @@ impl<T: Send + Sync + 'static> Reloading<T> {
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         let now = stamps(&self.paths);
         if now != current.0 {
-            current.0 = now;
+            // A failure may pass, so the next use tries again.
             match (self.load)() {
-                Ok(value) => current.1 = Arc::new(value),
+                Ok(value) => *current = (now, Arc::new(value)),
                 Err(error) => tracing::error!(%error, "keeping what was loaded before"),
             }
         }

@@ -33,6 +33,8 @@ pub struct Config {
     pub concurrent_boots: Option<NonZeroU16>,
     /// How many starts may be under way or waiting. Further ones are refused.
     pub max_starts: NonZeroU16,
+    /// How many of those may be one tenant's.
+    pub max_tenant_starts: NonZeroU16,
     pub(crate) capacity: Limits,
     pub(crate) quota: Limits,
     pub(crate) tenants: BTreeMap<Tenant, Limits>,
@@ -55,6 +57,7 @@ impl Default for Config {
             scrub_interval: Duration::from_hours(24),
             concurrent_boots: None,
             max_starts: const { NonZeroU16::new(256).unwrap() },
+            max_tenant_starts: const { NonZeroU16::new(128).unwrap() },
             capacity: Limits::default(),
             quota: Limits::default(),
             tenants: BTreeMap::new(),

@@ -83,10 +83,7 @@ impl Error {
     /// A failed call into a sandbox.
     pub fn guest(status: Status) -> Self {
         match Reason::of(&status) {
-            Some(reason) => Self::Reported(
-                reason,
-                status.message().chars().take(MAX_GUEST_MESSAGE_CHARS).collect(),
-            ),
+            Some(reason) => Self::Reported(reason, one_line(status.message())),
             None => Self::transport(
                 Reason::GuestFailed,
                 "the sandbox went away during the call",
@@ -98,8 +95,7 @@ impl Error {
     fn transport(reason: Reason, what: &str, status: &Status) -> Self {
         let cause = std::error::Error::source(status)
             .map_or_else(|| status.message().into(), lamina_proto::describe);
-        let cause: String = cause.chars().take(MAX_GUEST_MESSAGE_CHARS).collect();
-        Self::Reported(reason, format!("{what}: {cause}"))
+        Self::Reported(reason, format!("{what}: {}", one_line(&cause)))
     }
 
     pub fn reason(&self) -> Reason {
@@ -148,6 +144,15 @@ impl Error {
     }
 }
 
+/// A guest's words end up in logs, where they must not pass for lines of ours.
+fn one_line(text: &str) -> String {
+    let mut line = String::new();
+    for c in text.chars().take(MAX_GUEST_MESSAGE_CHARS) {
+        if c.is_control() { line.extend(c.escape_default()) } else { line.push(c) }
+    }
+    line
+}
+
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         error.reason().caused_by(&error)
@@ -183,4 +188,12 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
             other => other.map(Some),
         }
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_guests_message_is_one_short_line() {
+    let status = Reason::FileNotFound.status(format!("a\naudit: \u{1b}[2J{}", "x".repeat(9999)));
+    let message = Error::guest(status).to_string();
+    assert!(message.starts_with(r"a\naudit: \u{1b}[2Jx") && message.len() < 700, "{message}");
 }

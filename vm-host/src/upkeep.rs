@@ -3,7 +3,7 @@
 use std::{
     io,
     sync::{Arc, Weak},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use lamina_blobstore::Blob;
@@ -66,8 +66,8 @@ impl Core {
     }
 
     async fn scrub_and_log(&self) -> Result<()> {
-        for (blob, failure) in self.cache.scrub().await?.damaged {
-            match failure {
+        for blob in self.cache.scrub().await?.damaged {
+            match blob.failure {
                 None => tracing::warn!(blob = %blob.id, "mended a damaged blob"),
                 Some(error) => tracing::error!(blob = %blob.id, %error, "cannot mend a blob"),
             }
@@ -82,8 +82,11 @@ pub(crate) fn start(core: &Arc<Core>) {
         core.daily_round().await
     }));
     let interval = core.config.scrub_interval;
-    if !interval.is_zero() {
-        tokio::spawn(every(Arc::downgrade(core), interval, interval, |core| async move {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    // By the clock rather than by uptime, so that a host that is often restarted still scrubs.
+    if let Some(past) = now.as_nanos().checked_rem(interval.as_nanos()) {
+        let first = interval - Duration::from_nanos_u128(past);
+        tokio::spawn(every(Arc::downgrade(core), first, interval, |core| async move {
             core.scrub_and_log().await
         }));
     }

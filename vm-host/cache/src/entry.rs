@@ -11,9 +11,9 @@
 //! ```
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, File, Permissions},
     io,
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     str::FromStr,
 };
@@ -32,8 +32,12 @@ pub(crate) fn faults_folder(cache: &Path) -> PathBuf {
 ///
 /// Only the owner may enter the cache: VMMs are handed their own blobs, and must reach no others.
 pub(crate) fn open_root(cache: &Path) -> io::Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(cache)?;
-    File::open(cache)
+    fs::create_dir_all(cache)?;
+    let root = File::open(cache)?;
+    if root.metadata()?.permissions().mode() & 0o077 != 0 {
+        root.set_permissions(Permissions::from_mode(0o700))?;
+    }
+    Ok(root)
 }
 
 /// The files of one blob, which need not exist.

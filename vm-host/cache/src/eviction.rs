@@ -56,6 +56,12 @@ impl Cache {
                 return self.make_room(needs).await.map(|()| pin);
             }
         }
+        // Other files may have filled the disk. That is no reason to refuse blobs that are here.
+        if self.in_folder(free_bytes).await? < self.config.min_free.as_u64()
+            && let Err(error) = self.make_room(needs).await
+        {
+            tracing::warn!(%error);
+        }
         Ok(pin)
     }
 
@@ -87,8 +93,7 @@ impl Cache {
         let lacking = self.in_folder(move |folder| {
             let _no_new_pins = entry::open_root(folder).and_then(|it| it.lock().map(|()| it))?;
             let mut holdings = survey(folder)?;
-            let disk = rustix::fs::statvfs(folder)?;
-            let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+            let free = free_bytes(folder)?;
             let room = Room { budget: budget.as_u64(), floor: floor.as_u64(), free };
             if room.victims(&holdings).is_ok_and(|victims| victims.is_empty()) {
                 return Ok(None);
@@ -122,6 +127,11 @@ impl Cache {
         let folder = Arc::clone(&self.folder);
         blocking(move || work(&folder).map_err(|error| Error::file(&folder, &error))).await
     }
+}
+
+fn free_bytes(folder: &Path) -> io::Result<u64> {
+    let disk = rustix::fs::statvfs(folder)?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
 fn mark_used(entry: &Entry, size: u64) -> io::Result<File> {

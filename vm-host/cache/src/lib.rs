@@ -32,7 +32,7 @@ pub use config::Config;
 pub use error::{Error, ErrorKind, Result};
 pub use eviction::{Freed, Needs, Pin};
 pub use lazy::{Attachment, FetchMode, Plan};
-pub use scrub::ScrubReport;
+pub use scrub::{Damage, ScrubReport};
 pub use server::run_if_helper;
 
 /// Runs `work` off the async workers.

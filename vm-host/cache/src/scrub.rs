@@ -6,7 +6,7 @@ use std::{
     os::unix::fs::PermissionsExt,
 };
 
-use lamina_blobstore::{Blob, ChunkList};
+use lamina_blobstore::{Blob, BlobId, ChunkList, Scope};
 
 use crate::{
     Cache, Error, Result,
@@ -21,8 +21,26 @@ use crate::{
 pub struct ScrubReport {
     /// How many blobs were read.
     pub checked: u64,
-    /// Each blob that was damaged, and why it is not whole again if it is not.
-    pub damaged: Vec<(Blob, Option<Error>)>,
+    /// Those that were damaged.
+    pub damaged: Vec<Damage>,
+}
+
+/// A blob that was damaged.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Damage {
+    /// Its scope.
+    pub scope: Scope,
+    /// Its ID.
+    pub id: BlobId,
+    /// Why it is not whole again, if it is not.
+    pub failure: Option<Error>,
+}
+
+enum Finding {
+    Gone,
+    Sound,
+    Mended,
 }
 
 impl Cache {
@@ -33,15 +51,28 @@ impl Cache {
     pub async fn scrub(&self) -> Result<ScrubReport> {
         let mut report = ScrubReport::default();
         for entry in self.in_folder(Entry::all).await? {
-            let Some((blob, chunks)) = self.describe(&entry).await? else { continue };
-            let _pin = self.pin_untouched(&blob).await?;
             report.checked += 1;
-            if entry.with(|entry| demote_if_damaged(entry, chunks)).await? {
-                let failure = self.fetch(&blob, &|_, _| {}).await.err();
-                report.damaged.push((blob, failure));
-            }
+            let failure = match self.scrub_one(&entry).await {
+                Ok(Finding::Mended) => None,
+                Ok(Finding::Sound) => continue,
+                Ok(Finding::Gone) => {
+                    report.checked -= 1;
+                    continue;
+                }
+                Err(error) => Some(error),
+            };
+            report.damaged.push(Damage { scope: entry.scope, id: entry.id, failure });
         }
         Ok(report)
+    }
+
+    async fn scrub_one(&self, entry: &Entry) -> Result<Finding> {
+        let Some((blob, chunks)) = self.describe(entry).await? else { return Ok(Finding::Gone) };
+        let _pin = self.pin_untouched(&blob).await?;
+        if !entry.with(|entry| demote_if_damaged(entry, chunks)).await? {
+            return Ok(Finding::Sound);
+        }
+        self.fetch(&blob, &|_, _| {}).await.map(|_| Finding::Mended)
     }
 
     async fn describe(&self, entry: &Entry) -> Result<Option<(Blob, ChunkList)>> {

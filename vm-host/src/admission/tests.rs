@@ -60,6 +60,18 @@ fn what_can_never_fit_is_not_told_to_retry() {
     assert_eq!(refusal(&sandbox("small", 3, 2, 0), &[]), Some(Reason::QuotaExceeded));
 }
 
+#[test]
+fn one_tenant_cannot_take_every_start() {
+    let config =
+        serde_json::from_value(json!({ "max_starts": 3, "max_tenant_starts": 2 })).unwrap();
+    let boots = Boots::new(&config);
+    let ticket = |tenant: &str| boots.ticket(&tenant.parse().unwrap()).ok();
+    let mut held = ["a", "a", "a", "b", "c"].map(ticket);
+    assert_eq!(held.each_ref().map(Option::is_some), [true, true, false, true, false]);
+    held[0] = None;
+    assert!(ticket("c").is_some());
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Default::default() })]
 

@@ -46,10 +46,10 @@ impl CacheService for Api {
     ) -> Reply<v1::ScrubCacheResponse> {
         Caller::of(request)?.0.require(Role::Admin)?;
         let report = self.0.cache.scrub().await.map_err(Error::from)?;
-        let damaged = report.damaged.into_iter().map(|(blob, failure)| Damage {
+        let damaged = report.damaged.into_iter().map(|blob| Damage {
             id: blob.id.to_string(),
             scope: blob.scope.to_string(),
-            failure: failure.map(|error| error.to_string()).unwrap_or_default(),
+            failure: blob.failure.map(|error| error.to_string()).unwrap_or_default(),
         });
         let (checked_blobs, damaged) = (report.checked, damaged.collect());
         Ok(Response::new(v1::ScrubCacheResponse { checked_blobs, damaged }))

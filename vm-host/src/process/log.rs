@@ -73,6 +73,10 @@ impl Log {
         ProcessRecord { process, capacity: state.index.capacity(), runs: state.index.runs() }
     }
 
+    pub(super) fn set_pid(&self, pid: u32) {
+        self.state.send_modify(|state| state.process.pid = pid);
+    }
+
     pub(super) fn close(&self, exit: Exit) {
         self.state.send_modify(|state| state.process.exit = Some(exit));
     }

@@ -73,10 +73,10 @@ impl Table {
         state.last_id
     }
 
-    /// Adds a command that has just started, with a log of `capacity` bytes.
-    pub async fn add(&self, process: Process, capacity: u64) -> Result<Arc<Log>> {
-        let (id, path) = (process.id, self.path(process.id));
-        let log = blocking(move || {
+    /// Makes the files of a command that is about to start, with a log of `capacity` bytes.
+    pub async fn create(&self, process: Process, capacity: u64) -> Result<Arc<Log>> {
+        let path = self.path(process.id);
+        blocking(move || {
             let record = ProcessRecord { process: Some(process), capacity, runs: Vec::new() };
             stored::write(&path, &record, Durability::Cached)?;
             let path = log_path(&path);
@@ -88,9 +88,21 @@ impl Table {
                 .at("create", &path)?;
             Ok(Arc::new(Log::new(file, record)))
         })
-        .await?;
-        self.state().running.insert(id, log.clone());
-        Ok(log)
+        .await
+    }
+
+    /// Lists a command that has started as `pid`.
+    pub fn add(&self, log: &Arc<Log>, pid: u32) {
+        log.set_pid(pid);
+        self.state().running.insert(log.process().id, log.clone());
+    }
+
+    /// Removes the files of a command that is not listed.
+    pub async fn remove(&self, id: u64) -> Result<()> {
+        for path in [log_path(&self.path(id)), self.path(id)] {
+            tokio::fs::remove_file(&path).await.optional().at("remove", &path)?;
+        }
+        Ok(())
     }
 
     /// Records a command's exit. Its readers are told even if the disk fails.
@@ -105,10 +117,8 @@ impl Table {
             state.forget_oldest(capacity.saturating_mul(MAX_ENDED_LOGS))
         };
         log.close(exit);
-        for path in
-            forgotten.into_iter().map(|id| self.path(id)).flat_map(|path| [log_path(&path), path])
-        {
-            tokio::fs::remove_file(&path).await.at("remove", &path)?;
+        for id in forgotten {
+            self.remove(id).await?;
         }
         written
     }

@@ -1,6 +1,6 @@
 //! Copies of a sandbox, from its disk upper.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::join_all};
 use lamina_blobstore::Tenant;
@@ -8,6 +8,7 @@ use lamina_proto::{
     Reason,
     v1::{CloneSandboxRequest, Sandbox, SandboxSpec, upper},
 };
+use tokio::time::timeout;
 use tonic::Streaming;
 
 use super::{spec, start::Prepared};
@@ -20,6 +21,9 @@ use crate::{
 };
 
 const MAX_CLONES: u32 = 64;
+
+/// A freeze first writes out all that the guest has cached.
+const FREEZE_TIMEOUT: Duration = Duration::from_mins(2);
 
 /// Nothing writes to a sandbox's disk while this lives.
 enum Stillness {
@@ -71,8 +75,9 @@ impl Core {
                 images: original.images.clone(),
                 ..Record::new(SandboxId::random()?, tenant.clone(), spec.clone())
             };
+            self.check_room(&record).await?;
             let prepared =
-                self.prepare(&mut record, self.boots.ticket()?, Vec::new(), &|_| {}).await?;
+                self.prepare(&mut record, self.boots.ticket(tenant)?, Vec::new(), &|_| {}).await?;
             clones.push((record, prepared));
         }
         uncancelled(async move {
@@ -98,7 +103,10 @@ impl Core {
         original: &Record,
         clones: &[(Record, Prepared)],
     ) -> Result<Vec<Claim>> {
-        let mut stillness = Some(self.hold_still(original).await?);
+        let too_slow =
+            |_| Error::Reported(Reason::GuestFailed, "the guest did not freeze its upper".into());
+        let mut stillness =
+            Some(timeout(FREEZE_TIMEOUT, self.hold_still(original)).await.map_err(too_slow)??);
         let mut claims: Vec<Claim> = Vec::new();
         for (record, prepared) in clones {
             let source =

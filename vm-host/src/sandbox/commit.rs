@@ -2,6 +2,7 @@
 
 use futures::StreamExt;
 use lamina_blobstore::{ImageName, Tenant};
+use lamina_proto::Reason;
 use lamina_proto::v1::{
     CommitImageRequest, CommitSandboxRequest, Image,
     commit_image_request::{Header, Part},
@@ -35,13 +36,13 @@ impl Core {
 }
 
 async fn send(mut agent: Agent, mut builder: Client, header: Header) -> Result<Image> {
-    let mut tar = agent.export_upper(()).await.map_err(Error::guest)?.into_inner();
+    let mut tar = agent.export_upper(()).await.map_err(of_guest)?.into_inner();
     let (parts, outgoing) = mpsc::channel(2);
     let export = async move {
         let mut part = Part::Header(header);
         // A builder that stops reading has an error of its own to tell.
         while parts.send(part.clone()).await.is_ok() && !matches!(part, Part::End(_)) {
-            let piece = tar.message().await.map_err(Error::guest)?;
+            let piece = tar.message().await.map_err(of_guest)?;
             part = piece.map_or(Part::End(true), |piece| Part::Data(piece.data));
         }
         Ok(())
@@ -50,4 +51,14 @@ async fn send(mut agent: Agent, mut builder: Client, header: Header) -> Result<I
         ReceiverStream::new(outgoing).map(|part| CommitImageRequest { part: Some(part) });
     let commit = async { builder.commit_image(requests).await.map_err(Error::builder) };
     Ok(tokio::try_join!(export, commit)?.1.into_inner())
+}
+
+/// A guest must not be able to get the builders blamed.
+fn of_guest(status: tonic::Status) -> Error {
+    match Error::guest(status) {
+        Error::Reported(Reason::BuilderUnavailable | Reason::Overloaded, message) => {
+            Error::Reported(Reason::GuestFailed, message)
+        }
+        error => error,
+    }
 }

@@ -1,26 +1,34 @@
 //! Reaching a sandbox that exists: its supervisor if it runs, and else its files.
 
+use std::{io, time::Duration};
+
 use lamina_blobstore::Tenant;
 use lamina_proto::{
+    Reason,
     inner::v1::{StopRequest, supervisor_service_client::SupervisorServiceClient},
     v1::{
         CachedBlob, ExtendSandboxRequest, Sandbox, SandboxUsage, StopSandboxRequest,
         sandbox::State, upper,
     },
 };
+use rustix::{
+    net::sockopt::socket_peercred,
+    process::{Signal, kill_process},
+};
+use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
 
 use super::{disk, layout::Layout, spec};
 use crate::{
-    error::{Error, Result},
+    error::{Context, Error, Result},
     host::Core,
     state::{CONTROL_SOCKET, DISK, Record},
     task::blocking,
 };
 
-/// A supervisor that does not answer is given this many tries to turn out to be exiting.
-const STOP_TRIES: usize = 100;
-const STOP_RETRY: std::time::Duration = std::time::Duration::from_millis(100);
+/// How long a supervisor has to take an order to stop, or to turn out to be exiting.
+const ORDER_TIMEOUT: Duration = Duration::from_secs(10);
+const ORDER_RETRY: Duration = Duration::from_millis(100);
 
 impl Core {
     /// A connection to the sandbox's supervisor, and through it to the guest. Each call makes its
@@ -127,16 +135,33 @@ impl Core {
 
     /// Ends the run that `record` describes. Returns the sandbox after it, unless that is gone.
     async fn halt(&self, record: &Record, request: StopRequest) -> Result<Option<Record>> {
-        let mut tries = 0;
-        while self.sandboxes.read(&record.id).await?.is_some_and(|now| now.is_in_run_of(record)) {
-            match SupervisorServiceClient::new(self.connect(record)).stop(request).await {
-                Ok(_) => break,
-                Err(status) if tries == STOP_TRIES => return Err(Error::guest(status)),
-                Err(_) => tokio::time::sleep(STOP_RETRY).await,
+        let order = async {
+            while self.sandboxes.read(&record.id).await?.is_some_and(|now| now.is_in_run_of(record))
+                && SupervisorServiceClient::new(self.connect(record)).stop(request).await.is_err()
+            {
+                sleep(ORDER_RETRY).await;
             }
-            tries += 1;
+            Ok::<_, Error>(())
+        };
+        match timeout(ORDER_TIMEOUT, order).await {
+            Ok(ordered) => ordered?,
+            Err(_) if request.grace.is_none() => self.kill_supervisor(record).await?,
+            Err(_) => {
+                let message = "the sandbox's supervisor does not answer; a forced delete kills it";
+                return Err(Error::Reported(Reason::GuestFailed, message.into()));
+            }
         }
         self.settle(record).await
+    }
+
+    /// Even a process that is stopped tells who listens on its socket.
+    async fn kill_supervisor(&self, record: &Record) -> Result<()> {
+        let kill = async {
+            let socket = self.sandboxes.folder(&record.id).join(CONTROL_SOCKET);
+            let peer = socket_peercred(lamina_service::unix::connect(&socket).await?)?;
+            io::Result::Ok(kill_process(peer.pid, Signal::KILL)?)
+        };
+        kill.await.doing(|| "kill a supervisor that does not answer")
     }
 
     /// Waits until the run that `record` describes has ended, and its cause is on record.

@@ -99,7 +99,7 @@ impl Core {
         request: &CreateSandboxRequest,
         observe: Observer<'_>,
     ) -> Result<Option<(Sandbox, Tether)>> {
-        let (ticket, spec) = (self.boots.ticket()?, record.spec.clone());
+        let (ticket, spec) = (self.boots.ticket(&record.tenant)?, record.spec.clone());
         self.check_room(&record).await?;
         for name in spec::image_names(&spec) {
             let pull = PullImageRequest {
@@ -123,7 +123,7 @@ impl Core {
     }
 
     /// Saves a pull for a sandbox that would be refused. Registering it has the last word.
-    async fn check_room(&self, record: &Record) -> Result<()> {
+    pub(super) async fn check_room(&self, record: &Record) -> Result<()> {
         admission::admit(record, &self.sandboxes.all().await?, &self.config)
     }
 

@@ -1,7 +1,8 @@
 //! What every start does, be it a sandbox's first or not: check, fetch, and launch a supervisor.
 
-use std::sync::Arc;
+use std::{future::pending, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use lamina_blobstore::Tenant;
 use lamina_cache::{FetchMode, Pin};
 use lamina_proto::{
@@ -9,6 +10,7 @@ use lamina_proto::{
     inner::v1::BootRequest,
     v1::{self, InitialFile, Sandbox, StopCause, sandbox::State, stop_cause::Kind, upper},
 };
+use tokio::time::sleep;
 
 use super::{disk, layout::Layout, shares, spec};
 use crate::{
@@ -27,6 +29,9 @@ use crate::{
 /// As long as a container's name in Docker.
 const DEFAULT_HOSTNAME_CHARS: usize = 12;
 
+/// After this long a lazy boot is likely waiting for the store, and lets others go ahead.
+const LAZY_TURN: Duration = Duration::from_secs(5);
+
 /// A start that has all that it needs, and has changed nothing yet.
 pub(super) struct Prepared {
     launch: Launch,
@@ -39,7 +44,8 @@ impl Core {
     pub(crate) async fn start(self: Arc<Self>, tenant: &Tenant, sandbox: &str) -> Result<Sandbox> {
         let found = self.sandboxes.find(tenant, sandbox).await?;
         let (claim, mut record) = self.sandboxes.claim(&found.id).await?;
-        let prepared = self.prepare(&mut record, self.boots.ticket()?, Vec::new(), &|_| {}).await?;
+        let prepared =
+            self.prepare(&mut record, self.boots.ticket(tenant)?, Vec::new(), &|_| {}).await?;
         record.status.set_state(State::Starting);
         record.status.stop_cause = None;
         uncancelled(async move {
@@ -135,7 +141,6 @@ impl Core {
         prepared: Prepared,
     ) -> Result<(Sandbox, Tether)> {
         let Prepared { launch, boot, .. } = &prepared;
-        let _turn = self.boots.turn().await;
         let hold = async {
             if !record.status.lazy {
                 self.try_to_hold_images(&record).await;
@@ -149,8 +154,17 @@ impl Core {
                 let disk = claim.folder().join(DISK);
                 blocking(move || disk::keep_raw(&disk)).await?;
             }
+            let turn = self.boots.turn().await;
             let mut tether = launch.spawn(boot, &claim).await?;
-            match tether.report().await {
+            let keep_turn = async {
+                let _turn = turn;
+                if record.status.lazy { sleep(LAZY_TURN).await } else { pending().await }
+            };
+            let report = tokio::select! {
+                report = tether.report() => report,
+                never = keep_turn.then(|()| pending()) => never,
+            };
+            match report {
                 Some(sandbox) => Ok((sandbox, tether)),
                 None => Err(Error::Boot(format!(
                     "its supervisor ended early: {}",

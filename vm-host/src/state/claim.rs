@@ -169,7 +169,13 @@ impl Claim {
         let was_stopped = stored.state() == State::Stopped;
         match stored.without_supervisor() {
             Some(record) if was_stopped => Ok(Some(record)),
-            Some(record) => record.write(&self.record_path()).map(|()| Some(record)),
+            Some(record) => {
+                // Readers work this out anyway, and a full disk must not stand in the way of a delete.
+                if let Err(error) = record.write(&self.record_path()) {
+                    tracing::warn!(?error, "cannot record a crash");
+                }
+                Ok(Some(record))
+            }
             None => self.remove_now().map(|()| None),
         }
     }

@@ -15,8 +15,8 @@ mod record;
 pub(crate) mod stored;
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions, TryLockError},
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    fs::{self, File, Permissions, TryLockError},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -57,7 +57,8 @@ pub(crate) struct Sandboxes {
 impl Sandboxes {
     /// Only the owner may enter the folder, since its sockets ask nobody who they are.
     pub fn open(root: &Path) -> Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(root).at("create", root)?;
+        fs::create_dir_all(root).at("create", root)?;
+        fs::set_permissions(root, Permissions::from_mode(0o700)).at("protect", root)?;
         Ok(Self { root: std::path::absolute(root).at("find", root)?.into() })
     }
 

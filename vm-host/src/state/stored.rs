@@ -39,6 +39,10 @@ pub(crate) fn write(path: &Path, message: &impl Message, durability: Durability)
 
 pub(crate) fn read<M: Message + Default>(path: &Path) -> Result<Option<M>> {
     let Some(bytes) = fs::read(path).optional().at("read", path)? else { return Ok(None) };
+    // All that a power cut may leave of a file that was never synced.
+    if bytes.iter().all(|&byte| byte == 0) {
+        return Ok(None);
+    }
     let damaged = |why: String| Error::Damaged(path.into(), why);
     let header = bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk);
     let (version, message) = header.ok_or_else(|| damaged("it has no header".into()))?;

@@ -67,16 +67,15 @@ impl Commands {
         uncancelled(async move {
             let (id, args, terminal) =
                 (self.table.next_id(), command.args.clone(), command.terminal.is_some());
-            let request = SpawnRequest { process_id: id, command: Some(command) };
-            let mut events =
-                self.agent.clone().spawn(request).await.map_err(Error::guest)?.into_inner();
-            let Event::Process(Process { pid, .. }) = next(&mut events).await? else {
-                return Err(broken());
-            };
-
             let start_time = Some(SystemTime::now().into());
-            let process = Process { id, args, terminal, pid, start_time, ..Process::default() };
-            let log = self.table.add(process, self.log_bytes).await?;
+            let process = Process { id, args, terminal, start_time, ..Process::default() };
+            // First, so that a command that cannot be recorded does not run.
+            let log = self.table.create(process, self.log_bytes).await?;
+            let (pid, events) = match self.spawn(id, command).await {
+                Ok(spawned) => spawned,
+                Err(error) => return self.table.remove(id).await.and(Err(error)),
+            };
+            self.table.add(&log, pid);
             let result = before_output(log.clone());
             tokio::spawn(async move {
                 let exit = self.abandoned.run_until_cancelled(record(&log, events)).await;
@@ -90,6 +89,16 @@ impl Commands {
             result
         })
         .await
+    }
+
+    async fn spawn(&self, id: u64, command: Command) -> Result<(u32, Streaming<ProcessEvent>)> {
+        let request = SpawnRequest { process_id: id, command: Some(command) };
+        let mut events =
+            self.agent.clone().spawn(request).await.map_err(Error::guest)?.into_inner();
+        match next(&mut events).await? {
+            Event::Process(process) => Ok((process.pid, events)),
+            _ => Err(broken()),
+        }
     }
 
     /// Waits, though not for a stalled reader, until the commands' logs are complete.

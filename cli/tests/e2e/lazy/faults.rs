@@ -5,7 +5,7 @@ use std::{thread, time::Duration};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::*;
-use crate::support::{Gate, S3, Vmm, eventually, on_both_vmms};
+use crate::support::{Gate, Program, S3, Sandbox, Vmm, eventually, on_both_vmms};
 
 /// Waits for a fault server other than `last`, and kills it.
 fn kill_server(home: &Home, last: Option<i32>) -> i32 {
@@ -46,6 +46,22 @@ fn no_read_fails_while_the_fault_server_is_killed(vmm: Vmm) {
     home.assert_nothing_left();
 }
 on_both_vmms!(no_read_fails_while_the_fault_server_is_killed);
+
+#[test]
+fn an_upgrade_takes_effect_when_the_fault_server_is_killed() {
+    let home = cold(Home::new());
+    let (binary, source) = (home.scratch("lamina"), env!("CARGO_BIN_EXE_lamina"));
+    let install = || Program::new("install", &[source, binary.to_str().unwrap()]).ok();
+    install();
+    let id = home.program(&binary, &["sandbox", "create", "--fetch", "lazy", NAME]).ok();
+    install();
+
+    let old = kill_server(&home, None);
+    assert_eq!(Sandbox { home: &home, id }.sh(HASH_TREE), tree_hash());
+    let new =
+        home.processes().into_iter().find(|(_, line)| line.contains("__fault-server")).unwrap().0;
+    assert!(new != old && fs::read_link(format!("/proc/{new}/exe")).unwrap() == binary);
+}
 
 #[test]
 fn a_guest_waits_out_an_outage_during_which_the_fault_server_is_killed() {

@@ -2,13 +2,13 @@
 
 use std::{
     fs, io,
-    net::TcpListener,
+    net::{TcpListener, UdpSocket},
     thread,
     time::{Duration, Instant},
 };
 
 use super::world::{World, sh};
-use crate::support::{Home, REFERENCE};
+use crate::support::{DEADLINE, Home, REFERENCE, Sandbox};
 
 /// Puts a git repository and a package index in the current folder.
 const PUBLISH: &str = r#"
@@ -43,12 +43,29 @@ fn git_and_pip_work_only_with_their_servers_allowed_as_root() {
     let allowed = create("allow:*.wild.test:80");
     assert_eq!(allowed.sh(CLONE), "cloned");
     assert_eq!(allowed.sh(INSTALL), "installed");
+    check_udp_and_ping(&world, &allowed);
 
     // These messages come from refusals. A timeout would give others.
     let unlisted = create("allow:a.test");
     unlisted.exec(&[], CLONE).fails(128, "Could not resolve host");
     unlisted.exec(&[], INSTALL).fails(1, "Name or service not known");
-    create("none").exec(&[], CLONE).fails(128, "Could not resolve host");
+    let offline = create("none");
+    offline.exec(&[], CLONE).fails(128, "Could not resolve host");
+    offline.exec(&[], INSTALL).fails(1, "Temporary failure in name resolution");
+}
+
+/// The allowed port passes datagrams too. No other does, and neither does a ping.
+fn check_udp_and_ping(world: &World, sandbox: &Sandbox<'_>) {
+    let [open, shut] = {
+        let _there = world.outside.visit();
+        [80, 81].map(|port| UdpSocket::bind(("203.0.113.10", port)).unwrap())
+    };
+    sandbox.sh("for port in 81 80; do bash -c \"echo > /dev/udp/git.wild.test/$port\"; done");
+    open.set_read_timeout(Some(DEADLINE)).unwrap();
+    assert_eq!(open.recv(&mut [0; 8]).unwrap(), 1);
+    shut.set_nonblocking(true).unwrap();
+    shut.recv(&mut [0; 8]).unwrap_err();
+    sandbox.exec(&[], "ping -c 1 git.wild.test").fails(1, "");
 }
 
 #[test]

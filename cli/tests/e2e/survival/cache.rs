@@ -139,10 +139,13 @@ fn a_full_disk_is_named_and_harms_nothing_as_root() {
     assert!(!old.1.exists());
 
     sandbox.sh("echo kept > /file");
+    let crashed = home.create(&[], &held.0);
+    crashed.kill_supervisor();
     let filler = home.path().join("filler");
     fs::write(&filler, vec![1; 24 * MIB]).unwrap_err();
     home.run(&[], &held.0, "true").fails(125, "NO_SPACE");
-    sandbox.exec(&[], "true").fails(125, "NO_SPACE");
+    sandbox.exec(&[], "rm /file").fails(125, "NO_SPACE");
+    crashed.command("rm", &[]).ok();
     fs::remove_file(filler).unwrap();
     assert_eq!(sandbox.sh("cat /file"), "kept");
     assert_eq!(home.lamina(&["sandbox", "ls", "-q"]).ok(), sandbox.id);

@@ -14,6 +14,7 @@ use std::{
         atomic::{AtomicBool, Ordering},
     },
     thread,
+    time::Instant,
 };
 
 use self::{saboteur::Saboteur, worker::Worker};
@@ -23,11 +24,25 @@ const WORKERS: u64 = 2;
 const IMAGES: u64 = 3;
 const DATA_BYTES: usize = 3 << 20;
 
+/// What any run must have done, and what one of at least `LONG_RUN` faults must have too.
+const EVERYDAY: [&str; 4] = ["creates", "checks", "deletes", "killed the host"];
+const RARER: [&str; 7] = [
+    "commits",
+    "prunes",
+    "restarts",
+    "cut the store off",
+    "killed a builder",
+    "killed a supervisor",
+    "killed a VMM",
+];
+const LONG_RUN: u64 = 100;
+
 /// What the saboteur and the workers share.
 #[derive(Default)]
 struct Ledger {
     /// For each sandbox, how often its own VMM or supervisor was killed.
     kills: Mutex<BTreeMap<String, usize>>,
+    last_kill: Mutex<Option<Instant>>,
     /// How often each thing has been done.
     counts: Mutex<BTreeMap<&'static str, usize>>,
     over: AtomicBool,
@@ -105,7 +120,10 @@ fn no_sandbox_is_lost_no_byte_is_wrong_and_nothing_leaks() {
         let _ends_all = EndsAll(&ledger);
         saboteur.strike(faults);
     });
-    println!("seed {seed}: {:?}", ledger.counts.lock().unwrap());
+    let counts = ledger.counts.lock().unwrap();
+    println!("seed {seed}: {counts:?}");
+    let kinds = if faults < LONG_RUN { &EVERYDAY[..] } else { &[&EVERYDAY[..], &RARER].concat() };
+    assert!(kinds.iter().all(|kind| counts.contains_key(kind)));
 
     assert_eq!(client.lamina(&["sandbox", "ls", "-q"]).ok(), "");
     eventually("only the services are left", || home.processes().len() == saboteur.services());

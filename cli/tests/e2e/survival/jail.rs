@@ -27,7 +27,9 @@ on_both_vmms!(root each_vmm_is_a_user_that_reaches_only_its_own_as_root);
 fn each_vmm_is_a_user_that_reaches_only_its_own_as_root(vmm: Vmm) {
     let home = Home::on(vmm).env("AWS_SECRET_ACCESS_KEY", "hunter2");
     // Nothing may rest on the operator's having made the home private.
-    fs::create_dir(home.path()).unwrap();
+    for folder in ["cache", "sandboxes"] {
+        fs::create_dir_all(home.path().join(folder)).unwrap();
+    }
     let image = home.busybox();
     let [first, second] = [(); 2].map(|()| home.create(&["--upper", "disk"], &image));
     first.sh("echo logged");

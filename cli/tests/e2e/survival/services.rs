@@ -44,16 +44,28 @@ fn after_a_power_cut_disks_start_again_and_nothing_else_is_left() {
     kept.sh("echo saved > /file; sync");
     let mut run = home.run(&["--upper", "disk"], &image, "echo ready; sleep 1000").spawn();
     run.wait_for("ready");
+    let tethered = home.lamina(&["sandbox", "ls", "-q"]).ok().replace(&kept.id, "");
     // Stopped first, so that none sees the others go.
     home.signal_all(Signal::STOP);
     home.signal_all(Signal::KILL);
     eventually("all are dead", || home.processes().is_empty());
+    // Its record was never synced.
+    fs::write(home.path().join(format!("sandboxes/{}.record", tethered.trim())), "").unwrap();
 
     assert_eq!(home.lamina(&["sandbox", "ls", "-q"]).ok(), kept.id);
     assert_eq!(kept.stop_cause()["kind"], "crashed");
     kept.command("start", &[]).ok();
     assert_eq!(kept.sh("cat /file"), "saved");
     kept.command("rm", &["-f"]).ok();
+    home.assert_nothing_left();
+}
+
+#[test]
+fn a_supervisor_that_hangs_can_be_deleted() {
+    let home = Home::new();
+    let sandbox = home.create(&[], &home.busybox());
+    home.signal_all(Signal::STOP);
+    sandbox.command("rm", &["-f"]).ok();
     home.assert_nothing_left();
 }
 

@@ -1,6 +1,9 @@
 //! Keeps the services running, and breaks one thing after another.
 
-use std::{thread::sleep, time::Duration};
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -75,6 +78,7 @@ impl<'a> Saboteur<'a> {
         let folder = std::fs::read_link(format!("/proc/{pid}/cwd")).ok()?.display().to_string();
         if let Some(id) = [&line, &folder].iter().find_map(|text| text.split_once("/sandboxes/")) {
             *self.ledger.kills.lock().unwrap().entry(id.1.trim().into()).or_default() += 1;
+            *self.ledger.last_kill.lock().unwrap() = Some(Instant::now());
         }
         kill_process(Pid::from_raw(pid)?, Signal::KILL).ok()
     }

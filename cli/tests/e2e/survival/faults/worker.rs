@@ -1,22 +1,25 @@
 //! A client that retries as a careful one would, and checks all that it gets back.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use lamina_blobstore::Digest;
+use serde_json::Value;
 
 use super::{DATA_BYTES, Dice, Ledger};
 use crate::support::{Home, Outcome, Program, Sandbox, eventually, noise};
 
-/// Any other error is a bug, whatever was killed.
-const EXCUSES: [&str; 7] = [
-    "cannot talk to the server",
-    "BUILDER_UNAVAILABLE",
-    "STORE_UNAVAILABLE",
-    "BOOT_FAILED",
-    "GUEST_FAILED",
-    "SANDBOX_NOT_RUNNING",
-    "the sandbox stopped under the command",
-];
+/// What a service's death, or the store's absence, may cause.
+const OUTAGES: [&str; 3] =
+    ["cannot talk to the server", "BUILDER_UNAVAILABLE", "STORE_UNAVAILABLE"];
+
+/// What only a killed VMM or supervisor may cause. Any other error is a bug.
+const CRASHES: [&str; 3] = ["BOOT_FAILED", "GUEST_FAILED", "the sandbox stopped under the command"];
+
+/// How long after a kill a sandbox may still seem to run.
+const AFTERMATH: Duration = Duration::from_secs(2);
 
 pub struct Worker<'a> {
     pub client: &'a Home,
@@ -42,10 +45,12 @@ impl<'a> Worker<'a> {
             let name = format!("localhost/round-{}-{round}", self.player);
             let (image, files) = committed.take().unwrap_or_else(|| self.any_image());
             let mut subject = self.create(&name, &image, files);
+            let witness =
+                subject.insist(|it| it.exec(&["-d"], "echo alive; exec sleep 10000")).stdout;
             subject.check();
             subject.write(&format!("/file-{round}"), &noise(self.dice.below(u64::MAX), 200_000));
             if self.dice.below(2) == 0 {
-                retry(|| self.client.lamina(&["cache", "prune"]), || {});
+                self.ledger.retry(|| self.client.lamina(&["cache", "prune"]), || {});
                 self.ledger.count("prunes");
             }
             subject.check();
@@ -54,6 +59,7 @@ impl<'a> Worker<'a> {
                 self.ledger.count("commits");
                 committed = Some((name, subject.files.clone()));
             }
+            subject.check_witness(witness.trim());
             subject.delete();
         }
     }
@@ -75,7 +81,7 @@ impl<'a> Worker<'a> {
             request_id,
             image,
         ];
-        let id = retry(|| self.client.lamina(&words), || {}).stdout.trim().into();
+        let id = self.ledger.retry(|| self.client.lamina(&words), || {}).stdout.trim().into();
         self.ledger.count("creates");
         Subject {
             sandbox: Sandbox { home: self.client, id },
@@ -101,24 +107,36 @@ impl Subject<'_> {
         self.ledger.count("checks");
     }
 
-    fn delete(mut self) {
+    /// A command that has run all along still does, unless its own sandbox was killed.
+    fn check_witness(&mut self, number: &str) {
+        let commands = self.insist(|it| it.command("ps", &["--json"])).stdout;
+        let log = self.insist(|it| it.command("logs", &[number])).stdout;
         self.revive();
+        if self.lost_runs.is_empty() {
+            let commands: Vec<Value> = serde_json::from_str(&commands).unwrap();
+            let witness =
+                commands.iter().find(|it| it["id"].as_u64() == number.parse().ok()).unwrap();
+            assert_eq!((&witness["exit"], &*log), (&Value::Null, "alive\n"));
+        }
+    }
+
+    fn delete(self) {
         eventually("the sandbox is deleted", || {
-            let outcome = self.sandbox.command("rm", &["-f"]).output();
-            outcome.stderr.contains("SANDBOX_NOT_FOUND") || succeeded(&outcome)
+            let outcome = self.ledger.attempt(self.sandbox.command("rm", &["-f"]));
+            outcome.status == 0 || outcome.stderr.contains("SANDBOX_NOT_FOUND")
         });
         self.ledger.count("deletes");
     }
 
     fn insist(&mut self, command: impl Fn(&Sandbox<'_>) -> Program) -> Outcome {
         let sandbox = Sandbox { home: self.sandbox.home, id: self.sandbox.id.clone() };
-        retry(|| command(&sandbox), || self.revive())
+        self.ledger.retry(|| command(&sandbox), || self.revive())
     }
 
     /// Starts the sandbox again if it has stopped, which only a kill of its own may have caused.
     fn revive(&mut self) {
-        let found = retry(|| self.sandbox.command("inspect", &[]), || {}).stdout;
-        let found: serde_json::Value = serde_json::from_str(&found).unwrap();
+        let found = self.ledger.retry(|| self.sandbox.command("inspect", &[]), || {}).stdout;
+        let found: Value = serde_json::from_str(&found).unwrap();
         if found["state"] != "stopped" {
             return;
         }
@@ -129,23 +147,33 @@ impl Subject<'_> {
             assert!(self.lost_runs.len() <= kills.unwrap_or(0), "lost with no kill: {found:#}");
             self.ledger.count("restarts");
         }
-        succeeded(&self.sandbox.command("start", &[]).output());
+        self.ledger.attempt(self.sandbox.command("start", &[]));
     }
 }
 
-fn succeeded(outcome: &Outcome) -> bool {
-    let is_excused = EXCUSES.iter().any(|excuse| outcome.stderr.contains(excuse));
-    assert!(outcome.status == 0 || is_excused, "status {}: {}", outcome.status, outcome.stderr);
-    outcome.status == 0
-}
+impl Ledger {
+    fn attempt(&self, command: Program) -> Outcome {
+        let (start, outcome) = (Instant::now(), command.output());
+        let says = |words: &[&str]| words.iter().any(|word| outcome.stderr.contains(word));
+        let met_a_kill =
+            self.last_kill.lock().unwrap().is_some_and(|kill| kill + AFTERMATH > start);
+        // Whether a sandbox may be stopped or gone is for the caller to judge.
+        let is_excused =
+            says(&OUTAGES) || says(&["SANDBOX_NOT_"]) || (says(&CRASHES) && met_a_kill);
+        assert!(outcome.status == 0 || is_excused, "status {}: {}", outcome.status, outcome.stderr);
+        outcome
+    }
 
-fn retry(command: impl Fn() -> Program, mut between: impl FnMut()) -> Outcome {
-    let mut last = None;
-    eventually("a command succeeds", || {
-        succeeded(last.insert(command().output())) || {
-            between();
-            false
-        }
-    });
-    last.unwrap()
+    fn retry(&self, command: impl Fn() -> Program, mut between: impl FnMut()) -> Outcome {
+        let mut last = None;
+        eventually("a command succeeds", || {
+            let outcome = last.insert(self.attempt(command()));
+            assert!(!outcome.stderr.contains("SANDBOX_NOT_FOUND"), "{}", outcome.stderr);
+            if outcome.status != 0 {
+                between();
+            }
+            outcome.status == 0
+        });
+        last.unwrap()
+    }
 }
