@@ -18,6 +18,7 @@ use super::sandbox::{announce, create};
 use crate::{
     args::{CommandArgs, SpecArgs},
     client::Client,
+    failure,
     output::{self, Progress, notice},
     session::{self, Signals},
 };
@@ -76,15 +77,25 @@ async fn attached(client: &Client, spec: SpecArgs, command: Command) -> Result<u
     let (sandbox, mut tether) = signals.interrupt(boot(client, spec)).await?;
     announce(&sandbox);
     let exit = session::exec(client, &sandbox.id, command, &mut signals).await;
-    let stopped = match &exit {
-        Ok(exit) if exit.sandbox_stopped => {
-            timeout(STOP_CAUSE_DEADLINE, tether.next(&Progress::default())).await.ok()
-        }
-        _ => None,
+    let has_stopped = match &exit {
+        Ok(exit) => exit.sandbox_stopped,
+        Err(error) => failure::reason(error) == Some(Reason::GuestFailed),
     };
+    let mut cause = None;
+    if has_stopped
+        && let Ok(Ok(stopped)) =
+            timeout(STOP_CAUSE_DEADLINE, tether.next(&Progress::default())).await
+    {
+        cause = stopped.stop_cause;
+    }
     // Dropping the tether would do, but the name should be free and the VM gone by the time we exit.
     signals.interrupt(delete(client, &sandbox).map(Ok)).await?;
-    Ok(session::conclude(exit?, stopped.and_then(|sandbox| sandbox.ok()?.stop_cause)))
+    match (exit, cause) {
+        (Err(_), Some(cause)) => {
+            bail!("the sandbox stopped: {}\n{}", cause.message, cause.console_tail)
+        }
+        (exit, cause) => Ok(session::conclude(exit?, cause)),
+    }
 }
 
 async fn boot(client: &Client, spec: SpecArgs) -> Result<(Sandbox, Tether)> {

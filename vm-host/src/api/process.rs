@@ -1,7 +1,5 @@
 //! `ProcessService`.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use futures::StreamExt;
 use lamina_blobstore::Tenant;
@@ -14,7 +12,6 @@ use lamina_proto::{
     },
 };
 use lamina_service::access::Caller;
-use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Streaming, transport::Channel};
 
@@ -25,9 +22,6 @@ use crate::{
     state::PROCESSES,
     supervisor::Agent,
 };
-
-/// How long the cause of a stop may trail the end of a command.
-const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Supervisor = SupervisorServiceClient<Channel>;
 
@@ -79,8 +73,10 @@ impl ProcessService for Api {
         }
         let (core, record) = (self.0.clone(), self.0.running(tenant, sandbox).await?);
         let channel = core.connect(&record);
-        let mut events =
-            forward_all(Supervisor::new(channel.clone()).exec(head).await)?.into_inner();
+        let mut events = match Supervisor::new(channel.clone()).exec(head).await {
+            Err(status) => return Err(core.explain(&record, Error::guest(status)).await.into()),
+            opened => forward_all(opened)?.into_inner(),
+        };
         let opening = events.next().await.transpose()?.unwrap_or_default();
         let process_id =
             if let Some(Event::Process(process)) = &opening.event { process.id } else { 0 };
@@ -104,8 +100,8 @@ impl ProcessService for Api {
                 };
                 let Some(event) = next? else { break };
                 if let Some(Event::Exit(v1::Exit { sandbox_stopped: true, .. })) = event.event {
-                    // A guest may claim this and run on, so the wait is bounded.
-                    timeout(SETTLE_TIMEOUT, core.settle(&record)).await.unwrap_or(Ok(None))?;
+                    // So that the caller who asks next is told why.
+                    core.stop_cause(&record).await;
                 }
                 yield event;
             }

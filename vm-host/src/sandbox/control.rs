@@ -7,7 +7,7 @@ use lamina_proto::{
     Reason,
     inner::v1::{StopRequest, supervisor_service_client::SupervisorServiceClient},
     v1::{
-        CachedBlob, ExtendSandboxRequest, Sandbox, SandboxUsage, StopSandboxRequest,
+        CachedBlob, ExtendSandboxRequest, Sandbox, SandboxUsage, StopCause, StopSandboxRequest,
         sandbox::State, upper,
     },
 };
@@ -29,6 +29,9 @@ use crate::{
 /// How long a supervisor has to take an order to stop, or to turn out to be exiting.
 const ORDER_TIMEOUT: Duration = Duration::from_secs(10);
 const ORDER_RETRY: Duration = Duration::from_millis(100);
+
+/// How long the cause of a stop may trail its effects.
+const CAUSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Core {
     /// A connection to the sandbox's supervisor, and through it to the guest. Each call makes its
@@ -164,8 +167,24 @@ impl Core {
         kill.await.doing(|| "kill a supervisor that does not answer")
     }
 
+    /// Adds the cause to the error of a call that the sandbox's stop has cut short.
+    pub(crate) async fn explain(&self, record: &Record, error: Error) -> Error {
+        if error.reason() == Reason::GuestFailed
+            && let Some(cause) = self.stop_cause(record).await
+        {
+            let message = format!("the sandbox stopped during the call: {}", cause.message);
+            return Error::Reported(Reason::GuestFailed, message);
+        }
+        error
+    }
+
+    /// Why a run that seems to have ended has. A guest may only pretend, so the wait is bounded.
+    pub(crate) async fn stop_cause(&self, record: &Record) -> Option<StopCause> {
+        timeout(CAUSE_TIMEOUT, self.settle(record)).await.ok()?.ok()??.status.stop_cause
+    }
+
     /// Waits until the run that `record` describes has ended, and its cause is on record.
-    pub(crate) async fn settle(&self, record: &Record) -> Result<Option<Record>> {
+    async fn settle(&self, record: &Record) -> Result<Option<Record>> {
         self.sandboxes.wait_while(&record.id, |now| now.is_in_run_of(record)).await
     }
 }

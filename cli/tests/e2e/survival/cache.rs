@@ -141,6 +141,7 @@ fn a_full_disk_is_named_and_harms_nothing_as_root() {
     sandbox.sh("echo kept > /file");
     let crashed = home.create(&[], &held.0);
     crashed.kill_supervisor();
+    home.lamina(&["cache", "prune"]).ok();
     let filler = home.path().join("filler");
     fs::write(&filler, vec![1; 24 * MIB]).unwrap_err();
     home.run(&[], &held.0, "true").fails(125, "NO_SPACE");
