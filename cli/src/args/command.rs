@@ -32,7 +32,7 @@ impl ProcessArgs {
         for file in &self.env_file {
             let text = fs::read_to_string(file)
                 .with_context(|| format!("cannot read {}", file.display()))?;
-            let lines = (1..).zip(text.lines().map(str::trim_start));
+            let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim_start));
             for (number, line) in
                 lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
             {

@@ -1,6 +1,8 @@
 //! What only a disk upper promises.
 
-use crate::support::{Home, Sandbox, Vmm, eventually, on_both_vmms};
+use std::fs;
+
+use crate::support::{Home, Program, Sandbox, Vmm, eventually, noise, on_both_vmms};
 
 const MIB: u64 = 1 << 20;
 
@@ -40,15 +42,17 @@ fn synced_data_survives_a_killed_vmm(vmm: Vmm) {
 /// Each file is the same noise from another offset, so a block in the wrong place shows.
 #[test]
 fn two_gibibytes_survive_a_restart_of_a_small_guest() {
-    let each_file = |action: &str| {
-        format!("set -e; for n in $(seq 128); do echo $n | cat - /noise | {action}; done")
-    };
+    const WRITE: &str = "set -e; for n in $(seq 128); do { echo $n; cat noise; } > $n; done";
     let home = Home::new();
     let sandbox = home.create(&["-m", "256m", "--upper", "disk:3g"], &home.busybox());
-    let noise = sandbox.sh("head -c 16777216 /dev/urandom | tee /noise | md5sum");
-    sandbox.sh(&each_file("dd of=/$n bs=1M 2>/dev/null"));
+    let source = home.scratch("noise");
+    fs::write(&source, noise(1, 16 << 20)).unwrap();
+    home.lamina(&["sandbox", "cp", source.to_str().unwrap(), &sandbox.at("/")]).ok();
+    sandbox.sh(WRITE);
     sandbox.restart();
+
     assert!(used(&sandbox) > 2048 * MIB);
-    assert_eq!(sandbox.sh("md5sum < /noise"), noise);
-    sandbox.sh(&each_file("cmp - /$n"));
+    let expected = r#"for n in $(seq 128); do echo $n | cat - "$0" | md5sum; done | cut -c-32"#;
+    let expected = Program::new("sh", &["-c", expected, source.to_str().unwrap()]).ok();
+    assert_eq!(sandbox.sh("md5sum $(seq 128) | cut -c-32"), expected);
 }

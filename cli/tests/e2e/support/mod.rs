@@ -36,7 +36,7 @@ pub use self::{
 };
 
 /// Long enough for a guest under two levels of emulation on a busy machine. It only ends hangs.
-pub const DEADLINE: Duration = Duration::from_secs(300);
+pub const DEADLINE: Duration = Duration::from_secs(600);
 
 /// Makes the tests `NAME::qemu` and `NAME::crosvm` of a function `NAME` that takes a [`Vmm`].
 ///
