@@ -58,13 +58,17 @@ impl Client {
                 channel.for_tenant(&tenant.to_string_lossy().parse().context("in LAMINA_TENANT")?);
         }
         let client = Self { channel, server };
-        work(&client).await.map_err(|error| match client.server {
-            // Only the transport makes statuses with no reason.
+        work(&client).await.map_err(|error| client.explain(error))
+    }
+
+    /// Names the server in an error of the transport, which alone makes statuses with no reason.
+    pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        match &self.server {
             Some(server) if error.is::<Status>() && failure::reason(&error).is_none() => {
                 error.context(format!("cannot talk to the server at {server}"))
             }
             _ => error,
-        })
+        }
     }
 
     pub fn images(&self) -> ImageServiceClient<Connection> {

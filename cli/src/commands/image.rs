@@ -78,7 +78,7 @@ impl Command {
                     client.images().delete_image(DeleteImageRequest { name }).await?;
                     Ok(())
                 };
-                return Ok(for_each(images, remove).await);
+                return Ok(for_each(client, images, remove).await);
             }
             Self::Push { image, destination } => {
                 output::line(&push(client, image, destination).await?.digest)?

@@ -91,11 +91,18 @@ pub struct Format {
 }
 
 /// Acts on every name even if some fail, and gives the exit status.
-async fn for_each(names: Vec<String>, act: impl AsyncFn(String) -> Result<()>) -> u8 {
+async fn for_each(
+    client: &Client,
+    names: Vec<String>,
+    act: impl AsyncFn(String) -> Result<()>,
+) -> u8 {
     const AT_ONCE: usize = 16;
     let results = stream::iter(names).map(|name| act(name)).buffered(AT_ONCE);
     let status = async |so_far, result: Result<()>| {
-        result.map_or_else(|error| failure::report(&error, failure::FAILED), |()| so_far)
+        result.map_or_else(
+            |error| failure::report(&client.explain(error), failure::FAILED),
+            |()| so_far,
+        )
     };
     results.fold(0, status).await
 }

@@ -144,7 +144,7 @@ impl Stop {
                 .await?;
             Ok(())
         };
-        for_each(self.sandboxes, stop).await
+        for_each(client, self.sandboxes, stop).await
     }
 }
 
@@ -164,7 +164,7 @@ impl Start {
             );
             Ok(())
         };
-        Ok(for_each(self.sandboxes, start).await)
+        Ok(for_each(client, self.sandboxes, start).await)
     }
 }
 
@@ -187,6 +187,6 @@ impl Remove {
                 .await?;
             Ok(())
         };
-        for_each(self.sandboxes, remove).await
+        for_each(client, self.sandboxes, remove).await
     }
 }
