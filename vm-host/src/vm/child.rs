@@ -68,7 +68,8 @@ impl Child {
         };
         // SAFETY: the closure only makes system calls, which is safe between fork and exec.
         unsafe { command.pre_exec(prepare) };
-        command.current_dir(folder).process_group(0);
+        // Those that it forks into jails of their own show nothing else of whose they are.
+        command.env("LAMINA_SANDBOX", folder).current_dir(folder).process_group(0);
         command.stdin(Stdio::null()).stdout(console.writer()?).stderr(console.writer()?);
 
         let as_whom = if user.is_some() { " as a user of its own (`jail.users`)" } else { "" };
