@@ -128,10 +128,11 @@ impl AgentService for Agent {
     async fn signal_process(&self, request: Request<SignalProcessRequest>) -> Reply<()> {
         let SignalProcessRequest { process_id, signal, tree, .. } = request.into_inner();
         let signal = Signal::new(signal)?;
-        Ok(Response::new(match self.processes.get(process_id) {
+        match self.processes.get(process_id) {
             Err(_) if tree => self.guest.get()?.workload.signal_leftovers(process_id, signal)?,
             running => running?.signal(signal, tree)?,
-        }))
+        }
+        Ok(Response::new(()))
     }
 
     async fn resize_terminal(&self, request: Request<ResizeTerminalRequest>) -> Reply<()> {

@@ -1,6 +1,13 @@
 //! A sandbox from its creation to its deletion.
 
-use std::{collections::BTreeSet, fs, io, process::Stdio, thread};
+use std::{
+    collections::BTreeSet,
+    fs,
+    io::{self, Read, Write},
+    net::TcpStream,
+    process::Stdio,
+    thread,
+};
 
 use lamina_proto::v1::{ListSandboxesRequest, sandbox::State};
 use serde_json::{Value, json};
@@ -137,6 +144,25 @@ fn a_sandbox_is_idle_only_once_its_commands_have_ended() {
     thread::sleep(std::time::Duration::from_secs(1));
 
     sandbox.sh("touch /over");
+    assert_eq!(sandbox.stop_cause()["kind"], "idle");
+}
+
+#[test]
+fn a_forwarded_connection_is_activity_too() {
+    let home = Home::new();
+    let sandbox = home.create(&["--idle-timeout", "1h", "-p", "7000"], &home.busybox());
+    sandbox.sh(
+        "nc -ll -p 7000 -e cat >/dev/null 2>&1 & until netstat -ltn | grep -q :7000; do :; done",
+    );
+    let address = format!("127.0.0.1:{}", sandbox.inspect()["ports"][0]["host_port"]);
+    let mut client = TcpStream::connect(address).unwrap();
+    let mut echo = || client.write_all(b"x").and_then(|()| client.read_exact(&mut [0])).unwrap();
+    echo();
+    sandbox.command("extend", &["--idle-timeout", "200ms"]).ok();
+    thread::sleep(std::time::Duration::from_secs(1));
+    echo();
+
+    drop(client);
     assert_eq!(sandbox.stop_cause()["kind"], "idle");
 }
 
