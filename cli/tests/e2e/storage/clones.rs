@@ -1,6 +1,6 @@
 //! Copies of a sandbox.
 
-use crate::support::{Home, Sandbox, Vmm, on_both_vmms};
+use crate::support::{Home, Program, Sandbox, Vmm, on_both_vmms};
 
 fn clone<'a>(original: &Sandbox<'a>, flags: &[&str]) -> Vec<Sandbox<'a>> {
     let ids = original.command("clone", flags).ok();
@@ -51,4 +51,23 @@ fn a_clone_of_a_stopped_sandbox_is_sparse_and_outlives_it() {
     assert_eq!(clone.sh("cat /state"), "prepared");
     let used = clone.command("usage", &["--json"]).json()["upper_bytes"].as_u64().unwrap();
     assert!(used < 16 << 20, "{used}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn clones_share_their_blocks_on_xfs_as_root() {
+    let home = Home::new();
+    let image = home.scratch("xfs").display().to_string();
+    Program::new("mkfs.xfs", &["-q", "-d", "file,size=4g", &image]).ok();
+    let _mounted = home.mount(&["-o", "loop", &image]);
+    let original = home.create(&["--upper", "disk"], &home.busybox());
+    original.sh("dd if=/dev/zero of=/large bs=1M count=64 conv=fsync");
+    original.command("stop", &[]).ok();
+
+    let free =
+        || rustix::fs::statvfs(home.path()).map(|disk| disk.f_bavail * disk.f_frsize).unwrap();
+    let before = free();
+    let clone = clone(&original, &[]).remove(0);
+    assert_eq!(clone.sh("wc -c < /large"), (64 << 20).to_string());
+    assert!(free() > before - (32 << 20));
 }

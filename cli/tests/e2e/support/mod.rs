@@ -6,6 +6,7 @@ mod gate;
 mod home;
 mod image;
 mod layer;
+mod mount;
 mod process;
 mod reference;
 mod registry;

@@ -8,7 +8,7 @@ use std::{
 
 use lamina_blobstore::Digest;
 
-use crate::support::{Home, Image, Layer, Program, Server, eventually, files_under, noise};
+use crate::support::{Home, Image, Layer, Server, eventually, files_under, noise};
 
 const MIB: usize = 1 << 20;
 
@@ -113,22 +113,13 @@ fn a_server_scrubs_by_itself() {
     eventually("the blob is whole", || fs::read(&blob).is_ok_and(|now| now == sound));
 }
 
-struct Mounted(String);
-
-impl Drop for Mounted {
-    fn drop(&mut self) {
-        Program::new("umount", &["--lazy", &self.0]).ok();
-    }
-}
-
 #[test]
 #[ignore = "needs root"]
 fn a_full_disk_is_named_and_harms_nothing_as_root() {
     let home = Home::new().env("LAMINA_HOST_CACHE__MIN_FREE", "8MiB");
-    let (store, folder) = (home.scratch("store"), home.path().display().to_string());
+    let store = home.scratch("store");
     let home = home.env("LAMINA_STORE", store);
-    Program::new("mount", &["--mkdir", "-t", "tmpfs", "-o", "size=24m", "tmpfs", &folder]).ok();
-    let _mounted = Mounted(folder);
+    let _mounted = home.mount(&["-t", "tmpfs", "-o", "size=24m", "tmpfs"]);
 
     let [old, held] = [1, 2].map(|seed| pull(&home, seed));
     let sandbox = home.create(&[], &held.0);
