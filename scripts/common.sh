@@ -39,7 +39,7 @@ prepare_tests() {
 }
 
 # One set of features for programs and tests, so that each dependency compiles once.
-build_tests() {
+build_all() {
     cargo build --locked --workspace --all-targets
     "$CARGO_TARGET_DIR/debug/lamina" setup
 }
