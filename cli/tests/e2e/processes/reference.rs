@@ -57,7 +57,8 @@ fn check_an_interactive_shell(sandbox: &Sandbox<'_>) {
 
     terminal.wait_for("ready> ");
     assert_ne!(terminal.settings(), cooked);
-    terminal.press("while sleep 0.2; do stty size; done\r");
+    // One job, so that Ctrl-C cannot arrive while bash is handing the terminal from one to the next.
+    terminal.press("sh -c 'while sleep 0.2; do stty size; done'\r");
     terminal.wait_for("30 100");
     terminal.resize(45, 150);
     terminal.wait_for("45 150");
