@@ -9,8 +9,9 @@ use super::{AGENT_SOCKET, Devices, KERNEL_ARGUMENTS, Nic, child};
 /// Emulating five-level paging and fast string copies makes a guest slower, not faster.
 const EMULATED_CPU: &str = "max,la57=off,erms=off";
 
-/// By default translated code could take a GiB.
-const EMULATOR: &str = "tcg,tb-size=256";
+/// By default translated code could take a GiB. And with a thread for each vCPU, one vCPU can run a
+/// stale translation of code that another has patched, which panics the guest's kernel.
+const EMULATOR: &str = "tcg,tb-size=256,thread=single";
 
 const SECCOMP: &str = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
 
