@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ChunkId, Digest, ImageName, Revision, Scope, Tenant};
+use crate::{ChunkId, Digest, HostId, ImageName, Revision, Scope, Subject, Tenant};
 
 /// An object's path within a store, or a folder of objects if it ends with a slash.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -79,6 +79,19 @@ impl Key {
     /// The holder's name is hashed, so that it may be any text.
     pub fn hold(tenant: &Tenant, holder: &str) -> Self {
         Self(format!("v1/{tenant}/holds/{}", blake3::hash(holder.as_bytes())))
+    }
+
+    pub fn booking(tenant: &Tenant, subject: Subject<'_>) -> Self {
+        let (kind, text) = match subject {
+            Subject::Request(id) => ("request", id),
+            Subject::Name(name) => ("name", name),
+        };
+        Self(format!("v1/{tenant}/bookings/{kind}.{}", blake3::hash(text.as_bytes())))
+    }
+
+    /// Where a host tries conditional writes.
+    pub fn probe(host: HostId) -> Self {
+        Self(format!("v1/_probe/{host}"))
     }
 
     /// The leases of publishers.

@@ -7,6 +7,7 @@
 
 mod backend;
 mod blob;
+mod booking;
 mod census;
 mod error;
 mod gc;
@@ -27,6 +28,7 @@ mod tests;
 mod verify;
 
 pub use blob::{Blob, BlobWriter, Chunk, ChunkList};
+pub use booking::{HostId, Subject};
 pub use error::{Error, ErrorKind, ParseError, Result};
 pub use gc::{GcOptions, GcReport, Tally};
 pub use id::{BlobId, ChunkId, Digest};

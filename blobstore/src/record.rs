@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, time::SystemTime};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Blob, Digest, ImageName, error::Flaw};
+use crate::{Blob, Digest, Error, ImageName, Result, error::Flaw, key::Key};
 
 const VERSION: u32 = 1;
 
@@ -114,16 +114,18 @@ struct Versioned<T> {
     record: T,
 }
 
-pub(crate) fn encode(record: &impl Serialize) -> serde_json::Result<Bytes> {
-    serde_json::to_vec(&Versioned { version: VERSION, record }).map(Bytes::from)
+pub(crate) fn encode(key: &Key, record: &impl Serialize) -> Result<Bytes> {
+    let json = serde_json::to_vec(&Versioned { version: VERSION, record });
+    json.map(Bytes::from).map_err(|error| Error::unreadable(key, Flaw::damaged(error)))
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, Flaw> {
-    let Versioned { version, record: () } = serde_json::from_slice(json).map_err(Flaw::damaged)?;
+pub(crate) fn decode<T: DeserializeOwned>(key: &Key, json: &[u8]) -> Result<T> {
+    let damaged = |error| Error::unreadable(key, Flaw::damaged(error));
+    let Versioned { version, record: () } = serde_json::from_slice(json).map_err(damaged)?;
     if version > VERSION {
-        return Err(Flaw::TooNew(version));
+        return Err(Error::unreadable(key, Flaw::TooNew(version)));
     }
-    serde_json::from_slice(json).map_err(Flaw::damaged)
+    serde_json::from_slice(json).map_err(damaged)
 }
 
 mod base64_text {

@@ -1,19 +1,18 @@
 //! Finds the service that commands talk to.
 
-use std::env;
-
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use lamina_blobstore::ImageName;
 use lamina_proto::v1::{
     GetSandboxRequest, RegistryCredentials, Sandbox, cache_service_client::CacheServiceClient,
-    file_service_client::FileServiceClient, image_service_client::ImageServiceClient,
-    process_service_client::ProcessServiceClient, sandbox_service_client::SandboxServiceClient,
+    file_service_client::FileServiceClient, host_service_client::HostServiceClient,
+    image_service_client::ImageServiceClient, process_service_client::ProcessServiceClient,
+    sandbox_service_client::SandboxServiceClient,
 };
-use lamina_service::{Address, ClientConfig, Connection};
+use lamina_service::{Address, Connection};
 use tonic::Status;
 
 use crate::{
-    failure,
+    contexts, failure,
     home::{Home, variable},
     output::notice,
 };
@@ -27,35 +26,33 @@ pub struct Client {
     server: Option<Address>,
 }
 
-/// `LAMINA_SERVER`, or else the home's socket if something listens there.
-pub async fn find_server() -> Result<Option<Address>> {
-    if let Some(server) = env::var_os("LAMINA_SERVER").filter(|server| !server.is_empty()) {
-        return server.to_string_lossy().parse().map(Some).context("in LAMINA_SERVER");
+/// The service of `context`, or else the home's socket if something listens there.
+pub async fn find_server(context: Option<&contexts::Context>) -> Result<Option<Address>> {
+    if let Some(context) = context {
+        return Ok(Some(context.server.parse()?));
     }
     let socket = Home::locate()?.socket();
     Ok(lamina_service::unix::connect(&socket).await.is_ok().then_some(Address::Unix(socket)))
 }
 
-fn identity() -> ClientConfig {
-    let mut config = ClientConfig::default();
-    config.ca_file = variable("LAMINA_CA_FILE");
-    config.cert_file = variable("LAMINA_CERT_FILE");
-    config.key_file = variable("LAMINA_KEY_FILE");
-    config.token_file = variable("LAMINA_TOKEN_FILE");
-    config
-}
-
 impl Client {
     /// Connects, and runs `work`.
-    pub async fn with<T>(work: impl AsyncFnOnce(&Self) -> Result<T>) -> Result<T> {
-        let server = find_server().await?;
+    pub async fn with<T>(
+        context: Option<contexts::Context>,
+        work: impl AsyncFnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        let server = find_server(context.as_ref()).await?;
         let mut channel = match &server {
-            Some(address) => identity().connect(address)?,
+            Some(address) => {
+                context.as_ref().map(|it| it.identity()).unwrap_or_default().connect(address)?
+            }
             None => lamina_service::serve_in_memory(Home::locate()?.services().await?).into(),
         };
-        if let Some(tenant) = variable("LAMINA_TENANT") {
-            channel =
-                channel.for_tenant(&tenant.to_string_lossy().parse().context("in LAMINA_TENANT")?);
+        let tenant = variable("LAMINA_TENANT").map(|tenant| tenant.to_string_lossy().parse());
+        if let Some(tenant) =
+            tenant.transpose().context("in LAMINA_TENANT")?.or(context.and_then(|it| it.tenant))
+        {
+            channel = channel.for_tenant(&tenant);
         }
         let client = Self { channel, server };
         work(&client).await.map_err(|error| client.explain(error))
@@ -91,6 +88,10 @@ impl Client {
 
     pub fn cache(&self) -> CacheServiceClient<Connection> {
         CacheServiceClient::new(self.channel.clone())
+    }
+
+    pub fn hosts(&self) -> HostServiceClient<Connection> {
+        HostServiceClient::new(self.channel.clone())
     }
 
     pub async fn sandbox(&self, sandbox: &str) -> Result<Sandbox> {
@@ -136,4 +137,16 @@ pub async fn all_pages<T>(
         token = next;
     }
     Ok(items)
+}
+
+/// Fails, once the rest of an answer has been printed, if a gateway has left hosts out of it.
+pub fn check_complete(mut unreachable: Vec<String>) -> Result<()> {
+    unreachable.sort();
+    unreachable.dedup();
+    ensure!(
+        unreachable.is_empty(),
+        "these hosts did not answer, and are left out: {}",
+        unreachable.join(", ")
+    );
+    Ok(())
 }

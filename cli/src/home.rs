@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use lamina_blobstore::{Location, Store};
 use lamina_builder::Builder;
 use lamina_host::Host;
-use lamina_service::{Services, config::Settings, serve_in_memory};
+use lamina_service::{Connection, Services, config::Settings, serve_in_memory};
 use toml::toml;
 
 pub struct Home(PathBuf);
@@ -78,7 +78,13 @@ impl Home {
 
         let store = self.store().await?;
         let builder = serve_in_memory(Builder::new(builder, store.clone())?.services());
-        let host = Host::open(&self.0, host, lamina_kernel::path()?, store, vec![builder.into()]);
+        let host = Host::open(
+            &self.0,
+            host,
+            lamina_kernel::path()?,
+            store,
+            Connection::from(builder).into(),
+        );
         Ok(host.await?.services())
     }
 

@@ -1,10 +1,10 @@
-//! What `lamina serve`, `lamina-builder` and `lamina-host` share: running, and draining at the end.
+//! What `lamina serve` and the services' own programs share: starting, and draining at the end.
 
-use std::{process::ExitCode, time::Duration};
+use std::{path::Path, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result};
-use lamina_blobstore::Location;
-use lamina_service::{Listener, Services};
+use lamina_blobstore::{Location, Store};
+use lamina_service::{Listener, Services, config::Settings, telemetry::Telemetry};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Deserialize;
 use tokio::{
@@ -17,14 +17,12 @@ use tokio::{
 /// How long calls get to end once a service is told to stop, unless its settings say otherwise.
 pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The settings that every service has, beside those of its listener and its library.
+/// The settings that every service has, beside those of its listener and its telemetry.
 #[derive(Deserialize)]
-pub struct Common {
-    /// Where records and chunks are kept.
-    pub store: Location,
-    /// How long calls get to end after SIGTERM.
+struct Common {
+    store: Location,
     #[serde(default = "drain_timeout", with = "humantime_serde")]
-    pub drain_timeout: Duration,
+    drain_timeout: Duration,
 }
 
 fn drain_timeout() -> Duration {
@@ -63,9 +61,21 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     result
 }
 
-/// The `main` of a service.
-pub fn run_service(service: impl Future<Output = Result<()>>) -> ExitCode {
-    lamina_service::logging::init_service();
+/// The `main` of the service `name`. `open` gets the settings that are the service's own.
+pub fn run_service(
+    name: &'static str,
+    file: Option<&Path>,
+    open: impl AsyncFnOnce(Settings, Store) -> Result<Services>,
+) -> ExitCode {
+    let service = async {
+        let mut settings = Settings::load(file, &name.to_uppercase().replace('-', "_"))?;
+        let (listen, common) = (settings.take()?, settings.take::<Common>()?);
+        let telemetry = Telemetry::of_service(name, &settings.take()?).await?;
+        let services = open(settings, Store::open(&common.store).await?).await?;
+        let served = serve(Listener::bind(listen).await?, services, common.drain_timeout).await;
+        telemetry.finish().await;
+        served
+    };
     let Err(error) = block_on(service) else { return ExitCode::SUCCESS };
     eprintln!("error: {}", lamina_proto::describe(error.as_ref()));
     ExitCode::FAILURE

@@ -17,6 +17,7 @@ use lamina_proto::v1::{
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
+use tracing::Instrument;
 
 use crate::error::{Error, Result};
 
@@ -28,13 +29,13 @@ pub(crate) type EventStream = BoxStream<'static, Result<ImageEvent, Status>>;
 pub(crate) struct Events(Arc<Mutex<Vec<Event>>>);
 
 impl Events {
-    /// Starts `work`, and streams its events and then its image. Dropping the stream cancels it.
+    /// Starts `work`, and streams its events and then any image. Dropping the stream cancels it.
     pub fn stream<F>(work: impl FnOnce(Self) -> F) -> EventStream
     where
-        F: Future<Output = Result<v1::Image>> + Send + 'static,
+        F: Future<Output = Result<Option<v1::Image>>> + Send + 'static,
     {
         let events = Self::default();
-        let mut task = AbortOnDropHandle::new(tokio::spawn(work(events.clone())));
+        let mut task = AbortOnDropHandle::new(tokio::spawn(work(events.clone()).in_current_span()));
         let stream = async_stream::stream! {
             loop {
                 let outcome = timeout(INTERVAL, &mut task).await;
@@ -42,7 +43,9 @@ impl Events {
                     yield Ok(event);
                 }
                 if let Ok(joined) = outcome {
-                    yield joined.map_err(Error::from).flatten().map(Event::Image).map_err(Status::from);
+                    if let Some(last) = joined.map_err(Error::from).flatten().transpose() {
+                        yield last.map(Event::Image).map_err(Status::from);
+                    }
                     break;
                 }
             }

@@ -47,7 +47,7 @@ pub(crate) async fn import(job: &Job, request: ImportImageRequest) -> Result<Imp
             {
                 match found {
                     Some(layer) => layers.extend([(claim, layer)]),
-                    None => missing.push(source_of(claim)),
+                    None => missing.push(claim.source()),
                 }
             }
             if !missing.is_empty() {
@@ -64,21 +64,9 @@ pub(crate) async fn upload(job: &Job, parts: Streaming<UploadLayerRequest>) -> R
     let Some(Part::Source(source)) = upload.next().await? else {
         return Err(Error::Request("an upload must start with its source".into()));
     };
-    let claim = Claim {
-        digest: source.digest.parse()?,
-        size: source.size_bytes,
-        diff_id: source.diff_id.parse()?,
-    };
+    let claim = Claim::parse(&source)?;
     let layer = job.ensure_layer(&job.own_scope(), claim, upload.data(claim.size)).await;
     layer.map_err(|error| error.in_layer(claim.digest))
-}
-
-fn source_of(claim: Claim) -> LayerSource {
-    LayerSource {
-        digest: claim.digest.to_string(),
-        size_bytes: claim.size,
-        diff_id: claim.diff_id.to_string(),
-    }
 }
 
 struct Upload {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use futures::TryFutureExt;
 use lamina_blobstore::{ImageLayer, StoredImage, Tenant};
 use lamina_proto::v1::{
-    CommitImageRequest, Image, ImportImageRequest, ImportImageResponse, Layer, PullImageRequest,
-    PushImageRequest, UploadLayerRequest, UploadLayerResponse,
-    builder_service_server::BuilderService,
+    CommitImageRequest, Image, ImagePlan, ImportImageRequest, ImportImageResponse, Layer,
+    PrepareLayerRequest, PullImageRequest, PushImageRequest, UploadLayerRequest,
+    UploadLayerResponse, builder_service_server::BuilderService,
 };
 use lamina_service::access::{Caller, Role};
 use tokio::sync::OwnedSemaphorePermit;
@@ -20,7 +20,8 @@ use crate::{
     events::{EventStream, Events},
     import::{Import, import, upload},
     job::Job,
-    pull::pull,
+    layer::Claim,
+    pull,
     push::push,
 };
 
@@ -53,19 +54,20 @@ impl Call {
     }
 
     /// Streams the events of `work` on the image `name`.
-    fn stream<F>(
+    fn stream<F, T>(
         self,
         name: &str,
         work: impl FnOnce(Arc<Shared>, Tenant, Events) -> F,
     ) -> EventStream
     where
-        F: Future<Output = Result<StoredImage, Error>> + Send + 'static,
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+        T: Into<Option<StoredImage>>,
     {
         Events::stream(|events| {
             work(self.shared.clone(), self.caller.about(name).clone(), events).map_ok(
                 move |stored| {
                     drop(self);
-                    image(stored)
+                    stored.into().map(image)
                 },
             )
         })
@@ -75,12 +77,28 @@ impl Call {
 #[tonic::async_trait]
 impl BuilderService for Service {
     type PrepareImageStream = EventStream;
+    type PrepareLayerStream = EventStream;
     type PushImageStream = EventStream;
 
     async fn prepare_image(&self, request: Request<PullImageRequest>) -> Reply<EventStream> {
         let (call, request) = self.admit(request)?;
         Ok(Response::new(call.stream(&request.name.clone(), |shared, tenant, events| {
-            pull(shared, tenant, request, events)
+            pull::image(shared, tenant, request, events)
+        })))
+    }
+
+    async fn plan_image(&self, request: Request<PullImageRequest>) -> Reply<ImagePlan> {
+        let (call, request) = self.admit(request)?;
+        let tenant = call.caller.about(&request.name).clone();
+        let missing_layers = pull::plan(call.shared.clone(), tenant, request).await?;
+        Ok(Response::new(ImagePlan { missing_layers }))
+    }
+
+    async fn prepare_layer(&self, request: Request<PrepareLayerRequest>) -> Reply<EventStream> {
+        let (call, PrepareLayerRequest { image, layer }) = self.admit(request)?;
+        let (image, claim) = (image.unwrap_or_default(), Claim::parse(&layer.unwrap_or_default())?);
+        Ok(Response::new(call.stream(&claim.digest.to_string(), |shared, tenant, events| {
+            pull::layer(shared, tenant, image, claim, events).map_ok(|()| None)
         })))
     }
 

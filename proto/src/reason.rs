@@ -85,6 +85,15 @@ reasons! {
     /// A record or a chunk in the store is missing or damaged.
     StoreCorrupt = "STORE_CORRUPT", DataLoss;
 
+    /// No such host.
+    HostNotFound = "HOST_NOT_FOUND", NotFound;
+    /// The host does not answer its gateway. The call may or may not have taken effect.
+    HostUnavailable = "HOST_UNAVAILABLE", Unavailable;
+    /// The host is being drained.
+    HostDraining = "HOST_DRAINING", Unavailable;
+    /// Another host has booked the name or the request ID. A gateway tries there by itself.
+    BookedElsewhere = "BOOKED_ELSEWHERE", Aborted;
+
     /// No such sandbox.
     SandboxNotFound = "SANDBOX_NOT_FOUND", NotFound;
     /// Another sandbox has the name.

@@ -31,9 +31,10 @@ use tower::{BoxError, Service, ServiceExt};
 
 use crate::{
     Address, Error,
-    access::{Peer, TENANT_HEADER},
+    access::{Caller, ROLE_HEADER, Role, TENANT_HEADER},
     link::Link,
     reload::Reloading,
+    telemetry::propagation,
     tls, unix,
 };
 
@@ -52,6 +53,8 @@ pub(crate) const KEEPALIVE: Duration = Duration::from_secs(30);
 pub struct ClientConfig {
     /// The CA of the service's certificate, in place of the system's CAs.
     pub ca_file: Option<PathBuf>,
+    /// The name that the service's certificate must be for, in place of its address.
+    pub server_name: Option<String>,
     /// The client's certificate.
     pub cert_file: Option<PathBuf>,
     /// Its key.
@@ -66,20 +69,57 @@ pub struct Connection {
     channel: Channel,
     token: Option<Arc<Reloading<HeaderValue>>>,
     tenant: Option<Tenant>,
+    role: Option<Role>,
+}
+
+/// A client's files, loaded once for all of its connections.
+#[derive(Clone, Default)]
+pub(crate) struct Dialer {
+    tls: Option<Arc<Reloading<rustls::ClientConfig>>>,
+    token: Option<Arc<Reloading<HeaderValue>>>,
+    server_name: Option<String>,
+}
+
+impl Dialer {
+    /// The certificate must be for the name in the settings, or else `name`, or else the address.
+    pub fn connect(&self, address: &Address, name: Option<&str>) -> Connection {
+        let server_name = self.server_name.clone().or(name.map(Into::into));
+        let (dialer, address) = (Self { server_name, ..self.clone() }, address.clone());
+        let endpoint = endpoint().http2_keep_alive_interval(KEEPALIVE);
+        let channel = dial(endpoint, move || dialer.clone().open(address.clone()));
+        Connection { token: self.token.clone(), ..channel.into() }
+    }
+
+    async fn open(self, address: Address) -> io::Result<Link> {
+        let opened = match &address {
+            Address::Unix(path) => unix::connect(path).await.map(Link::unknown),
+            Address::Tcp(authority) => open_tcp(authority).await.map(Link::unknown),
+            Address::Tls(authority) => self.open_tls(authority).await,
+        };
+        opened.map_err(|error| io::Error::new(error.kind(), format!("{address}: {error}")))
+    }
+
+    async fn open_tls(self, authority: &Authority) -> io::Result<Link> {
+        let tls = self.tls.ok_or(io::ErrorKind::Unsupported)?.get().await?;
+        let name = self.server_name.unwrap_or(authority.host().trim_matches(['[', ']']).into());
+        let name = ServerName::try_from(name).map_err(io::Error::other)?;
+        TlsConnector::from(tls).connect(name, open_tcp(authority).await?).await.map(Link::unknown)
+    }
 }
 
 impl ClientConfig {
     /// Reads the files, which blocks. The connection is made at the first call, and again if need be.
     pub fn connect(&self, address: &Address) -> Result<Connection, Error> {
-        let tls = matches!(address, Address::Tls(_)).then(|| self.clone().tls()).transpose()?;
-        let token = self
-            .token_file
-            .clone()
-            .map(|path| Reloading::new([path.clone()], move || bearer(&path)));
-        let (address, endpoint) =
-            (address.clone(), endpoint().http2_keep_alive_interval(KEEPALIVE));
-        let channel = dial(endpoint, move || open(address.clone(), tls.clone()));
-        Ok(Connection { channel, token: token.transpose()?, tenant: None })
+        Ok(self.dialer(matches!(address, Address::Tls(_)))?.connect(address, None))
+    }
+
+    pub(crate) fn dialer(&self, with_tls: bool) -> Result<Dialer, Error> {
+        let token = |path: PathBuf| Reloading::new([path.clone()], move || bearer(&path));
+        Ok(Dialer {
+            tls: with_tls.then(|| self.clone().tls()).transpose()?,
+            token: self.token_file.clone().map(token).transpose()?,
+            server_name: self.server_name.clone(),
+        })
     }
 
     fn tls(self) -> Result<Arc<Reloading<rustls::ClientConfig>>, Error> {
@@ -110,11 +150,17 @@ impl Connection {
     pub fn for_tenant(&self, tenant: &Tenant) -> Self {
         Self { tenant: Some(tenant.clone()), ..self.clone() }
     }
+
+    /// The same connection, for calls that may do no more than `caller` may.
+    #[must_use]
+    pub fn for_caller(&self, caller: &Caller) -> Self {
+        Self { role: Some(caller.role()), ..self.for_tenant(caller.tenant()) }
+    }
 }
 
 impl From<Channel> for Connection {
     fn from(channel: Channel) -> Self {
-        Self { channel, token: None, tenant: None }
+        Self { channel, token: None, tenant: None, role: None }
     }
 }
 
@@ -128,7 +174,8 @@ impl Service<Request<Body>> for Connection {
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
-        let Self { channel, token, tenant } = self.clone();
+        let Self { channel, token, tenant, role } = self.clone();
+        propagation::inject(request.headers_mut());
         Box::pin(async move {
             if let Some(token) = token {
                 request
@@ -138,6 +185,9 @@ impl Service<Request<Body>> for Connection {
             if let Some(tenant) = tenant {
                 request.headers_mut().insert(TENANT_HEADER, tenant.to_string().try_into()?);
             }
+            if let Some(role) = role {
+                request.headers_mut().insert(ROLE_HEADER, HeaderValue::from_static(role.name()));
+            }
             Ok(channel.oneshot(request).await?)
         })
     }
@@ -145,8 +195,7 @@ impl Service<Request<Body>> for Connection {
 
 /// A channel to a Unix socket, which connects at its first call and again whenever it must.
 pub fn connect(path: &Path) -> Channel {
-    let address = Address::Unix(path.into());
-    dial(endpoint().http2_keep_alive_interval(KEEPALIVE), move || open(address.clone(), None))
+    Dialer::default().connect(&Address::Unix(path.into()), None).channel
 }
 
 /// A channel over a connection that exists already, and a future that waits for its end.
@@ -158,7 +207,7 @@ pub fn connect_over(
 ) -> (Channel, BoxFuture<'static, ()>) {
     let (alive, ended) = oneshot::channel::<()>();
     let endpoint = endpoint().http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(patience);
-    let channel = over(endpoint, Link::new(io, Peer::default()).holding(alive));
+    let channel = over(endpoint, Link::unknown(io).holding(alive));
     (channel, Box::pin(async { _ = ended.await }))
 }
 
@@ -169,28 +218,9 @@ pub(crate) fn over(endpoint: Endpoint, link: Link) -> Channel {
     })
 }
 
-async fn open(
-    address: Address,
-    tls: Option<Arc<Reloading<rustls::ClientConfig>>>,
-) -> io::Result<Link> {
-    let opened = match &address {
-        Address::Unix(path) => unix::connect(path).await.map(|it| Link::new(it, Peer::default())),
-        Address::Tcp(authority) | Address::Tls(authority) => open_tcp(authority, tls).await,
-    };
-    opened.map_err(|error| io::Error::new(error.kind(), format!("{address}: {error}")))
-}
-
-async fn open_tcp(
-    authority: &Authority,
-    tls: Option<Arc<Reloading<rustls::ClientConfig>>>,
-) -> io::Result<Link> {
+async fn open_tcp(authority: &Authority) -> io::Result<TcpStream> {
     let stream = TcpStream::connect(authority.as_str()).await?;
-    stream.set_nodelay(true)?;
-    let Some(tls) = tls else { return Ok(Link::new(stream, Peer::default())) };
-    let name = authority.host().trim_matches(['[', ']']).to_owned();
-    let name = ServerName::try_from(name).map_err(io::Error::other)?;
-    let stream = TlsConnector::from(tls.get().await?).connect(name, stream).await?;
-    Ok(Link::new(stream, Peer::default()))
+    stream.set_nodelay(true).map(|()| stream)
 }
 
 pub(crate) fn endpoint() -> Endpoint {

@@ -1,23 +1,31 @@
-//! What Lamina's services share: addresses, listeners, clients, identities, settings and logging.
+//! What Lamina's services share: addresses, listeners, clients, identities, settings and telemetry.
 
 pub mod access;
 mod address;
+mod booking;
 mod client;
 pub mod config;
+pub mod limits;
 mod link;
 mod listener;
-pub mod logging;
+mod pool;
 pub mod ranges;
 mod reload;
 mod server;
+pub mod telemetry;
 mod tls;
 pub mod tunnel;
 pub mod unix;
 
 pub use address::{Address, InvalidAddress};
+pub use booking::Booking;
 pub use client::{ClientConfig, Connection, connect, connect_over};
 pub use listener::{ListenConfig, Listener};
+pub use pool::{InvalidSource, Member, Pool, Source};
 pub use server::{Services, serve, serve_in_memory};
+
+/// How the names of the services begin that are no public API.
+const INNER_PREFIX: &str = "lamina.inner.";
 
 /// A service or a client could not be set up, or could not go on.
 #[derive(Debug, thiserror::Error)]

@@ -27,6 +27,11 @@ impl Link {
         Self { io: Box::pin(io), peer, _alive: None }
     }
 
+    /// A connection that has shown nothing.
+    pub fn unknown(io: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
+        Self::new(io, Peer::default())
+    }
+
     /// Keeps `token` for as long as the connection lasts.
     pub fn holding(self, token: impl Send + 'static) -> Self {
         Self { _alive: Some(Box::new(token)), ..self }

@@ -136,9 +136,9 @@ impl Socket {
     /// One client's failure to connect is no reason to stop serving, so this has no errors.
     pub fn incoming(self) -> Pin<Box<dyn Stream<Item = Link> + Send>> {
         match self {
-            Self::Unix(listener) => accepted(UnixListenerStream::new(listener))
-                .map(|stream| Link::new(stream, Peer::default()))
-                .boxed(),
+            Self::Unix(listener) => {
+                accepted(UnixListenerStream::new(listener)).map(Link::unknown).boxed()
+            }
             Self::Tcp(listener, tls) => accepted(TcpListenerStream::new(listener))
                 .map(move |stream| {
                     timeout(HANDSHAKE_TIMEOUT, greet(stream, tls.clone())).err_into()

@@ -13,7 +13,7 @@ use tonic::{
 use tonic_health::ServingStatus;
 use tower::Service;
 
-use crate::{Error, Listener, access::Doorman, client};
+use crate::{Error, INNER_PREFIX, Listener, access::Doorman, client};
 
 /// The calls that one connection may have open. Further ones wait at the client.
 const MAX_STREAMS: u32 = 4096;
@@ -62,7 +62,8 @@ impl Services {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
                 // With these, a tool can show an error's reason.
                 .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET);
-            services.names.iter().fold(builder, |builder, name| builder.with_service_name(*name))
+            let public = services.names.iter().filter(|name| !name.starts_with(INNER_PREFIX));
+            public.fold(builder, |builder, name| builder.with_service_name(*name))
         };
         let current = reflection().build_v1().map_err(io::Error::other)?;
         let alpha = reflection().build_v1alpha().map_err(io::Error::other)?;
@@ -108,5 +109,5 @@ pub fn serve_in_memory(services: Services) -> Channel {
             tracing::error!(%error, "an embedded service failed");
         }
     });
-    client::over(client::endpoint(), crate::link::Link::new(near, Default::default()))
+    client::over(client::endpoint(), crate::link::Link::unknown(near))
 }

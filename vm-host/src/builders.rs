@@ -1,37 +1,18 @@
 //! The builders that a host can ask. They keep no state, so any will do when one fails.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::{Duration, Instant},
-};
-
 use lamina_blobstore::Tenant;
 use lamina_proto::{Reason, v1::builder_service_client::BuilderServiceClient};
-use lamina_service::Connection;
-use sha2::{Digest, Sha256};
+use lamina_service::{Connection, Member, Pool};
 
 use crate::error::{Error, Result};
 
-/// How long a builder that has failed is asked last.
-const DISTRUST: Duration = Duration::from_secs(10);
-
 pub(crate) type Client = BuilderServiceClient<Connection>;
 
-pub(crate) struct Builders(Vec<Builder>);
-
-struct Builder {
-    connection: Connection,
-    failed: Mutex<Option<Instant>>,
-}
+pub(crate) struct Builders(pub Pool);
 
 impl Builders {
-    pub fn new(connections: Vec<Connection>) -> Self {
-        Self(
-            connections
-                .into_iter()
-                .map(|it| Builder { connection: it, failed: None.into() })
-                .collect(),
-        )
+    pub async fn count(&self) -> usize {
+        self.0.members().await.len()
     }
 
     /// Makes `attempt` with one builder after another, until one is up and has room.
@@ -47,8 +28,8 @@ impl Builders {
         F: Future<Output = Result<T>>,
     {
         let mut failure = no_builder();
-        for builder in self.in_order(key) {
-            match builder.ask(tenant, &attempt).await {
+        for builder in self.0.in_order(key).await {
+            match ask(&builder, tenant, &attempt).await {
                 Err(error) if is_the_builders(&error) => failure = error,
                 outcome => return outcome,
             }
@@ -66,34 +47,25 @@ impl Builders {
     where
         F: Future<Output = Result<T>>,
     {
-        self.in_order(key).first().ok_or_else(no_builder)?.ask(tenant, attempt).await
-    }
-
-    fn in_order(&self, key: &str) -> Vec<&Builder> {
-        let mut builders: Vec<_> = self.0.iter().enumerate().collect();
-        builders.sort_by_cached_key(|(place, builder)| {
-            let failed = *builder.failed.lock().unwrap_or_else(PoisonError::into_inner);
-            let weight: [u8; 32] = Sha256::digest(format!("{place}/{key}")).into();
-            (failed.filter(|time| time.elapsed() < DISTRUST), weight)
-        });
-        builders.into_iter().map(|(_, builder)| builder).collect()
+        ask(self.0.in_order(key).await.first().ok_or_else(no_builder)?, tenant, attempt).await
     }
 }
 
-impl Builder {
-    async fn ask<T, F>(&self, tenant: &Tenant, attempt: impl FnOnce(Client) -> F) -> Result<T>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        let outcome = attempt(Client::new(self.connection.for_tenant(tenant))).await;
-        let failure = outcome.as_ref().err().filter(|error| is_the_builders(error));
-        if let Some(error) = failure {
-            tracing::warn!(%error, "a builder has failed");
-        }
-        *self.failed.lock().unwrap_or_else(PoisonError::into_inner) =
-            failure.map(|_| Instant::now());
-        outcome
+async fn ask<T, F>(
+    builder: &Member,
+    tenant: &Tenant,
+    attempt: impl FnOnce(Client) -> F,
+) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let outcome = attempt(Client::new(builder.connection.for_tenant(tenant))).await;
+    let failure = outcome.as_ref().err().filter(|error| is_the_builders(error));
+    if let Some(error) = failure {
+        tracing::warn!(%error, address = builder.address, "a builder has failed");
     }
+    builder.set_failed(failure.is_some());
+    outcome
 }
 
 fn is_the_builders(error: &Error) -> bool {

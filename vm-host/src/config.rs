@@ -4,15 +4,21 @@ use std::{collections::BTreeMap, num::NonZeroU16, path::PathBuf, time::Duration}
 
 use bytesize::ByteSize;
 use lamina_blobstore::Tenant;
+use lamina_service::limits::Limits;
 use serde::{Deserialize, Serialize};
 
-use crate::{admission::Limits, jail};
+use crate::{jail, machine};
+
+/// How many vCPUs share each of the host's CPUs, unless its operator says otherwise.
+const VCPUS_PER_CPU: u64 = 64;
 
 /// A host's settings. The defaults are those of a service that strangers call.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Config {
+    /// What admins call the host. The default is its machine's name.
+    pub name: Option<String>,
     /// Run VMs under software emulation, which is no security boundary, where KVM does not work.
     pub allow_emulation: bool,
     /// Let sandboxes listen on the host's ports.
@@ -35,7 +41,7 @@ pub struct Config {
     pub max_starts: NonZeroU16,
     /// How many of those may be one tenant's.
     pub max_tenant_starts: NonZeroU16,
-    pub(crate) capacity: Limits,
+    capacity: Limits,
     pub(crate) quota: Limits,
     pub(crate) tenants: BTreeMap<Tenant, Limits>,
     pub(crate) jail: jail::Config,
@@ -48,6 +54,7 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
+            name: None,
             allow_emulation: false,
             allow_published_ports: false,
             allow_user_network: false,
@@ -66,6 +73,15 @@ impl Default for Config {
             network: lamina_net::Config::default(),
             cache: lamina_cache::Config::default(),
         }
+    }
+}
+
+impl Config {
+    /// What is not set comes from the size of this machine.
+    pub(crate) fn capacity(&self) -> Limits {
+        let system = rustix::system::sysinfo();
+        let memory = system.totalram.saturating_mul(system.mem_unit.into());
+        self.capacity.or(Limits::running(machine::cpus() as u64 * VCPUS_PER_CPU, memory))
     }
 }
 

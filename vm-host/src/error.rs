@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use lamina_blobstore::ErrorKind;
+use lamina_blobstore::{ErrorKind, HostId};
 use lamina_proto::Reason;
 use tonic::Status;
 
@@ -26,6 +26,12 @@ pub(crate) enum Error {
     Overloaded(String),
     #[error("{0}")]
     Quota(String),
+    #[error("the host is being drained")]
+    Draining,
+    #[error("this is the host {own:?}, not {wanted:?}; a gateway reaches the others")]
+    OtherHost { wanted: String, own: String },
+    #[error("host {0} has booked the name or the request ID")]
+    BookedElsewhere(HostId),
     #[error("there is no image {0}")]
     ImageNotFound(String),
     #[error("{0}")]
@@ -115,6 +121,9 @@ impl Error {
             }
             Self::Unsupported(_) | Self::Network(_) => Reason::HostUnsupported,
             Self::Quota(_) => Reason::QuotaExceeded,
+            Self::Draining => Reason::HostDraining,
+            Self::OtherHost { .. } => Reason::HostNotFound,
+            Self::BookedElsewhere(_) => Reason::BookedElsewhere,
             Self::ImageNotFound(_) => Reason::ImageNotFound,
             Self::ImageInvalid(_) => Reason::ImageInvalid,
             Self::SandboxNotFound(_) => Reason::SandboxNotFound,

@@ -7,7 +7,8 @@ use std::{
 
 use lamina_blobstore::Store;
 use lamina_cache::Cache;
-use lamina_service::{Connection, Services};
+use lamina_service::{Pool, Services};
+use tokio::sync::Mutex;
 
 use crate::{
     Config,
@@ -15,8 +16,10 @@ use crate::{
     api,
     builders::Builders,
     error::{Context, Error},
+    gauges,
     image::KnownImages,
-    state::{Changes, Sandboxes},
+    sandbox::Bookings,
+    state::{Changes, HostFile, Sandboxes},
     task::blocking,
     upkeep,
 };
@@ -27,6 +30,8 @@ pub struct Host(Arc<Core>);
 /// What all of a host's calls share.
 pub(crate) struct Core {
     pub config: Config,
+    pub name: String,
+    pub file: HostFile,
     pub kernel: PathBuf,
     pub store: Store,
     pub cache: Cache,
@@ -35,6 +40,9 @@ pub(crate) struct Core {
     pub boots: Boots,
     pub sandboxes: Sandboxes,
     pub changes: Changes,
+    pub bookings: Bookings,
+    /// Held by the one task that sees to a drain.
+    pub drain_duty: Arc<Mutex<()>>,
 }
 
 /// A host's home cannot be used.
@@ -50,26 +58,42 @@ impl Host {
         config: Config,
         kernel: PathBuf,
         store: Store,
-        builders: Vec<Connection>,
+        builders: Pool,
     ) -> Result<Self, OpenError> {
         let home = std::path::absolute(home).at("find", home)?;
         let cache = Cache::new(&home.join("cache"), store.clone(), config.cache.clone());
         let known_images = KnownImages::new(&home.join("images"));
-        let sandboxes = blocking(move || Sandboxes::open(&home.join("sandboxes")));
+        let (file, sandboxes) = blocking(move || {
+            let sandboxes = Sandboxes::open(&home.join("sandboxes"))?;
+            Ok((HostFile::open(&home.join("host"), &sandboxes)?, sandboxes))
+        })
+        .await?;
         let core = Arc::new(Core {
             boots: Boots::new(&config),
+            name: config.name.clone().unwrap_or_else(crate::machine::name),
+            file,
             config,
             kernel: std::path::absolute(&kernel).at("find", &kernel)?,
             store,
             cache,
-            builders: Builders::new(builders),
+            builders: Builders(builders),
             known_images,
-            sandboxes: sandboxes.await?,
+            sandboxes,
             changes: Changes::default(),
+            bookings: Bookings::default(),
+            drain_duty: Arc::default(),
         });
         core.sweep().await?;
+        core.attend_to_drain().await?;
         upkeep::start(&core);
         Ok(Self(core))
+    }
+
+    /// Adds the host's gauges, and what its fault servers count, to this process's metrics. Of the
+    /// hosts that share a home, the last to call this gets the latter.
+    pub async fn publish_metrics(&self) -> Result<(), OpenError> {
+        gauges::register(&self.0);
+        Ok(self.0.cache.collect_metrics().await.map_err(Error::from)?)
     }
 
     /// The host's part of `lamina.v1`.

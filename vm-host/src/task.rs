@@ -1,5 +1,7 @@
 //! Work that leaves the calling task.
 
+use tracing::Instrument;
+
 use crate::error::{Context, Result};
 
 /// Runs `work` off the async workers.
@@ -13,5 +15,5 @@ pub(crate) async fn blocking<T: Send + 'static>(
 pub(crate) async fn uncancelled<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
-    tokio::spawn(work).await.doing(|| "finish a task")?
+    tokio::spawn(work.in_current_span()).await.doing(|| "finish a task")?
 }

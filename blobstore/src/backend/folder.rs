@@ -12,7 +12,7 @@ use std::{
 use bytes::Bytes;
 use rustix::fs::{Advice, fadvise};
 
-use super::{Durability, Object, blocking};
+use super::{Durability, Object, Tag, blocking};
 use crate::{Error, Result, key::Key};
 
 /// Where objects are written before they get their names.
@@ -45,6 +45,19 @@ impl Folder {
 
     pub fn get(&self, key: &Key) -> io::Result<Option<Bytes>> {
         Ok(if_found(fs::read(self.path(key)))?.map(Bytes::from))
+    }
+
+    pub fn get_tagged(&self, key: &Key) -> io::Result<Option<(Bytes, Tag)>> {
+        Ok(self.get(key)?.map(|bytes| (bytes.clone(), blake3::hash(&bytes).to_string())))
+    }
+
+    pub fn swap(&self, key: &Key, replaced: Option<Tag>, bytes: Bytes) -> io::Result<bool> {
+        let turn = in_folder(&self.root, || File::open(&self.root))?;
+        turn.lock()?;
+        if self.get_tagged(key)?.map(|(_, tag)| tag) != replaced {
+            return Ok(false);
+        }
+        self.put(key, &[bytes], Durability::Now).map(|()| true)
     }
 
     pub fn size(&self, key: &Key) -> io::Result<Option<u64>> {

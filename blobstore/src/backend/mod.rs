@@ -3,17 +3,28 @@
 mod folder;
 mod s3;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
+use futures::FutureExt;
+use opentelemetry::{KeyValue, global, metrics::Counter};
 use serde::{Serialize, de::DeserializeOwned};
+use tracing::Instrument;
 
 use self::folder::Folder;
 pub(crate) use self::s3::S3;
-use crate::{Error, Location, Result, blob::Codec, error::Flaw, key::Key, record};
+use crate::{Location, Result, blob::Codec, key::Key, record};
 
 /// How many requests one operation keeps in flight.
 pub(crate) const PARALLEL_REQUESTS: usize = 16;
+
+static REQUESTS: LazyLock<Counter<u64>> = LazyLock::new(|| {
+    let meter = global::meter("lamina");
+    meter.u64_counter("lamina.store.requests").with_description("Requests to the store").build()
+});
+
+/// Stands for an object's content, as it was when it was read.
+pub(crate) type Tag = String;
 
 /// An entry of a listing.
 #[derive(Debug)]
@@ -56,16 +67,23 @@ impl Backend {
 
     pub async fn get(&self, key: &Key) -> Result<Option<Bytes>> {
         match self {
-            Self::Folder(folder) => folder.run(key, Folder::get).await,
-            Self::S3(s3) => s3.get(key).await,
+            Self::Folder(folder) => observed("get", key, folder.run(key, Folder::get)).await,
+            Self::S3(_) => Ok(self.get_tagged(key).await?.map(|(bytes, _)| bytes)),
+        }
+    }
+
+    pub async fn get_tagged(&self, key: &Key) -> Result<Option<(Bytes, Tag)>> {
+        match self {
+            Self::Folder(folder) => observed("get", key, folder.run(key, Folder::get_tagged)).await,
+            Self::S3(s3) => observed("get", key, s3.get(key)).await,
         }
     }
 
     /// The object's size, if it exists.
     pub async fn size(&self, key: &Key) -> Result<Option<u64>> {
         match self {
-            Self::Folder(folder) => folder.run(key, Folder::size).await,
-            Self::S3(s3) => s3.size(key).await,
+            Self::Folder(folder) => observed("size", key, folder.run(key, Folder::size)).await,
+            Self::S3(s3) => observed("size", key, s3.size(key)).await,
         }
     }
 
@@ -73,9 +91,21 @@ impl Backend {
     pub async fn put(&self, key: &Key, parts: Vec<Bytes>, durability: Durability) -> Result<()> {
         match self {
             Self::Folder(folder) => {
-                folder.run(key, move |folder, key| folder.put(key, &parts, durability)).await
+                let put = folder.run(key, move |folder, key| folder.put(key, &parts, durability));
+                observed("put", key, put).await
             }
-            Self::S3(s3) => s3.put(key, parts.concat().into()).await,
+            Self::S3(s3) => observed("put", key, s3.put(key, parts.concat().into())).await,
+        }
+    }
+
+    /// Stores `bytes` only in place of the content `replaced`, or of nothing, and says if it has.
+    pub async fn swap(&self, key: &Key, replaced: Option<Tag>, bytes: Bytes) -> Result<bool> {
+        match self {
+            Self::Folder(folder) => {
+                let swap = folder.run(key, move |folder, key| folder.swap(key, replaced, bytes));
+                observed("swap", key, swap).await
+            }
+            Self::S3(s3) => observed("swap", key, s3.swap(key, replaced, bytes)).await,
         }
     }
 
@@ -92,8 +122,8 @@ impl Backend {
     /// Deleting what does not exist succeeds.
     pub async fn delete(&self, key: &Key) -> Result<()> {
         match self {
-            Self::Folder(folder) => folder.run(key, Folder::delete).await,
-            Self::S3(s3) => s3.delete(key).await,
+            Self::Folder(folder) => observed("delete", key, folder.run(key, Folder::delete)).await,
+            Self::S3(s3) => observed("delete", key, s3.delete(key)).await,
         }
     }
 
@@ -106,9 +136,10 @@ impl Backend {
     ) -> Result<Vec<Object>> {
         match self {
             Self::Folder(root) => {
-                root.run(folder, move |root, key| root.page(key, after.as_ref(), limit)).await
+                let page = root.run(folder, move |root, key| root.page(key, after.as_ref(), limit));
+                observed("list", folder, page).await
             }
-            Self::S3(s3) => s3.page(folder, after, limit).await,
+            Self::S3(s3) => observed("list", folder, s3.page(folder, after, limit)).await,
         }
     }
 
@@ -127,14 +158,27 @@ impl Backend {
     }
 
     pub async fn get_record<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
-        let record = self.get(key).await?.map(|json| record::decode(&json));
-        record.transpose().map_err(|flaw| Error::unreadable(key, flaw))
+        self.get(key).await?.map(|json| record::decode(key, &json)).transpose()
     }
 
     pub async fn put_record(&self, key: &Key, record: &impl Serialize) -> Result<()> {
-        let json = record::encode(record).map_err(|e| Error::unreadable(key, Flaw::damaged(e)))?;
-        self.put(key, vec![json], Durability::Now).await
+        self.put(key, vec![record::encode(key, record)?], Durability::Now).await
     }
+}
+
+/// Gives a request its span, and counts it.
+fn observed<T>(
+    operation: &'static str,
+    key: &Key,
+    request: impl Future<Output = Result<T>>,
+) -> impl Future<Output = Result<T>> {
+    let count = move |result: &Result<T>| {
+        let outcome = KeyValue::new("outcome", if result.is_ok() { "ok" } else { "error" });
+        REQUESTS.add(1, &[KeyValue::new("operation", operation), outcome]);
+    };
+    let span = tracing::info_span!("store", otel.kind = "client", operation, %key);
+    // The SDK's futures are large, and each caller's would hold several.
+    Box::pin(request).inspect(count).instrument(span)
 }
 
 /// Runs `work` off the async workers.

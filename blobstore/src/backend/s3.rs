@@ -1,4 +1,4 @@
-//! A store in an S3 bucket. It needs no conditional writes, so any S3 server will do.
+//! A store in an S3 bucket. Only bookings need conditional writes.
 
 use std::{error::Error as StdError, time::Duration};
 
@@ -6,10 +6,11 @@ use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig, timeout::Timeou
 use aws_sdk_s3::{
     Client,
     config::{RequestChecksumCalculation, ResponseChecksumValidation},
+    error::ProvideErrorMetadata,
 };
 use bytes::Bytes;
 
-use super::Object;
+use super::{Object, Tag};
 use crate::{Error, Result, key::Key};
 
 const ATTEMPTS: u32 = 4;
@@ -71,20 +72,20 @@ impl S3 {
         Error::unavailable(&self.description, causes.join(": "))
     }
 
-    pub async fn get(&self, key: &Key) -> Result<Option<Bytes>> {
+    pub async fn get(&self, key: &Key) -> Result<Option<(Bytes, Tag)>> {
         // The SDK's retries end where the body begins.
         let mut attempts = 1;
         loop {
             let request = self.client.get_object().bucket(&self.bucket).key(self.path(key));
-            let body = match request.send().await {
-                Ok(object) => object.body,
+            let (body, tag) = match request.send().await {
+                Ok(object) => (object.body, object.e_tag.unwrap_or_default()),
                 Err(e) if e.as_service_error().is_some_and(|e| e.is_no_such_key()) => {
                     return Ok(None);
                 }
                 Err(error) => return Err(self.failed(&error)),
             };
             match body.collect().await {
-                Ok(body) => return Ok(Some(body.into_bytes())),
+                Ok(body) => return Ok(Some((body.into_bytes(), tag))),
                 Err(error) if attempts == ATTEMPTS => return Err(self.failed(&error)),
                 Err(_) => attempts += 1,
             }
@@ -106,6 +107,22 @@ impl S3 {
         let request = self.client.put_object().bucket(&self.bucket).key(self.path(key));
         let sent = request.body(bytes.into()).customize().config_override(config).send().await;
         sent.map(drop).map_err(|error| self.failed(&error))
+    }
+
+    pub async fn swap(&self, key: &Key, replaced: Option<Tag>, bytes: Bytes) -> Result<bool> {
+        let request = self.client.put_object().bucket(&self.bucket).key(self.path(key));
+        let request = match replaced {
+            Some(tag) => request.if_match(tag),
+            None => request.if_none_match("*"),
+        };
+        let Err(error) = request.body(bytes.into()).send().await else { return Ok(true) };
+        let is_gone = error.code() == Some("NoSuchKey");
+        // 409 means that another conditional write was under way.
+        match error.raw_response().map(|response| response.status().as_u16()) {
+            Some(409 | 412) => Ok(false),
+            _ if is_gone => Ok(false),
+            _ => Err(self.failed(&error)),
+        }
     }
 
     pub async fn delete(&self, key: &Key) -> Result<()> {

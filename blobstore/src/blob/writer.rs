@@ -6,6 +6,7 @@ use bytes::Bytes;
 use futures::executor::block_on;
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, Span};
 
 use super::chunker::Chunker;
 use crate::{
@@ -20,6 +21,8 @@ pub struct BlobWriter {
     publisher: Publisher,
     scope: Scope,
     runtime: Handle,
+    /// The writer is used on another thread than the one that made it.
+    span: Span,
     chunker: Chunker,
     in_flight: VecDeque<(AbortOnDropHandle<Result<ChunkId>>, u32)>,
     stored: Vec<(ChunkId, u32)>,
@@ -29,7 +32,16 @@ pub struct BlobWriter {
 impl BlobWriter {
     pub(crate) fn new(publisher: Publisher, scope: Scope, runtime: Handle) -> Self {
         let (chunker, in_flight, stored) = Default::default();
-        Self { publisher, scope, runtime, chunker, in_flight, stored, failure: None }
+        Self {
+            publisher,
+            scope,
+            runtime,
+            span: Span::current(),
+            chunker,
+            in_flight,
+            stored,
+            failure: None,
+        }
     }
 
     /// Ends the current chunk here, so that what follows can be read without what came before.
@@ -97,7 +109,7 @@ impl BlobWriter {
         &self,
         work: impl Future<Output = T> + Send + 'static,
     ) -> AbortOnDropHandle<T> {
-        AbortOnDropHandle::new(self.runtime.spawn(work))
+        AbortOnDropHandle::new(self.runtime.spawn(work.instrument(self.span.clone())))
     }
 
     fn wait<T>(&self, task: AbortOnDropHandle<Result<T>>) -> Result<T> {

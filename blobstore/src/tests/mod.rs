@@ -1,6 +1,7 @@
 //! The contract that both back ends keep. Each case gets an empty store.
 
 mod blobs;
+mod bookings;
 mod faults;
 pub(crate) mod fixture;
 mod garbage;
@@ -39,6 +40,10 @@ contract! {
         only_missing_chunks_are_stored,
         a_scope_has_its_own_chunks,
         writers_that_race_agree,
+    ],
+    bookings: [
+        one_of_the_hosts_that_race_gets_a_booking,
+        a_booking_is_its_tenants_and_only_its_host_ends_it,
     ],
     records: [
         an_image_is_found_by_name_and_by_digest,

@@ -3,10 +3,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use lamina::Common;
-use lamina_blobstore::Store;
 use lamina_builder::Builder;
-use lamina_service::{Listener, config::Settings};
 
 /// Converts OCI images into the store, for hosts that ask
 #[derive(Parser)]
@@ -19,10 +16,7 @@ struct Args {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    lamina::run_service(async {
-        let mut settings = Settings::load(args.config.as_deref(), "LAMINA_BUILDER")?;
-        let (listen, common) = (settings.take()?, settings.take::<Common>()?);
-        let builder = Builder::new(settings.finish()?, Store::open(&common.store).await?)?;
-        lamina::serve(Listener::bind(listen).await?, builder.services(), common.drain_timeout).await
+    lamina::run_service("lamina-builder", args.config.as_deref(), async |settings, store| {
+        Ok(Builder::new(settings.finish()?, store)?.services())
     })
 }

@@ -4,10 +4,8 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::ensure;
 use clap::Parser;
-use lamina::Common;
-use lamina_blobstore::Store;
 use lamina_host::Host;
-use lamina_service::{Address, ClientConfig, Listener, config::Settings};
+use lamina_service::{ClientConfig, Pool, Source};
 use serde::Deserialize;
 
 /// Runs this machine's sandboxes, and serves the lamina.v1 API
@@ -22,7 +20,7 @@ struct Args {
 /// What the host is connected to.
 #[derive(Deserialize)]
 struct Wiring {
-    builders: Vec<Address>,
+    builders: Vec<Source>,
     #[serde(default)]
     builder_client: ClientConfig,
     home: PathBuf,
@@ -32,18 +30,14 @@ struct Wiring {
 fn main() -> ExitCode {
     lamina_host::run_if_helper();
     let args = Args::parse();
-    lamina::run_service(async {
-        let mut settings = Settings::load(args.config.as_deref(), "LAMINA_HOST")?;
-        let (listen, common) = (settings.take()?, settings.take::<Common>()?);
+    lamina::run_service("lamina-host", args.config.as_deref(), async |mut settings, store| {
         let Wiring { builders, builder_client, home, kernel } = settings.take()?;
         let config = settings.finish()?;
         let kernel = kernel.map_or_else(lamina_kernel::find, Ok)?;
         ensure!(kernel.is_file(), "the guest kernel {} is not a file", kernel.display());
-        let builders = builders.iter().map(|address| builder_client.connect(address));
-        let builders = builders.collect::<Result<_, _>>()?;
-
-        let store = Store::open(&common.store).await?;
+        let builders = Pool::new(builders, &builder_client)?;
         let host = Host::open(&home, config, kernel, store, builders).await?;
-        lamina::serve(Listener::bind(listen).await?, host.services(), common.drain_timeout).await
+        host.publish_metrics().await?;
+        Ok(host.services())
     })
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Format;
 use crate::{
-    client::{Client, all_pages},
+    client::{Client, all_pages, check_complete},
     output::{self, Table, json, words},
 };
 
@@ -47,22 +47,25 @@ impl Command {
 async fn prune(client: &Client, format: Format) -> Result<()> {
     let freed = client.cache().prune_cache(PruneCacheRequest {}).await?.into_inner();
     if format.json {
-        return Ok(json::print(&json!({ "blobs": freed.blobs, "size_bytes": freed.size_bytes }))?);
+        json::print(&json!({ "blobs": freed.blobs, "size_bytes": freed.size_bytes }))?;
+    } else {
+        output::line(&format!("evicted {} blobs, {}", freed.blobs, words::size(freed.size_bytes)))?;
     }
-    Ok(output::line(&format!("evicted {} blobs, {}", freed.blobs, words::size(freed.size_bytes)))?)
+    check_complete(freed.unreachable)
 }
 
 async fn scrub(client: &Client, format: Format) -> Result<()> {
-    let ScrubCacheResponse { checked_blobs, damaged } =
+    let ScrubCacheResponse { checked_blobs, damaged, unreachable } =
         client.cache().scrub_cache(ScrubCacheRequest {}).await?.into_inner();
     if format.json {
-        let view = |it: &Damage| json!({ "id": it.id, "scope": it.scope, "failure": it.failure });
+        let view = |it: &Damage| json!({ "id": it.id, "scope": it.scope, "failure": it.failure, "host": it.host });
         json::print(
             &json!({ "checked_blobs": checked_blobs, "damaged": json::list(&damaged, view) }),
         )?;
     } else {
         output::line(&format!("checked {checked_blobs} blobs"))?;
-        for Damage { id, failure, .. } in &damaged {
+        for Damage { id, failure, host, .. } in &damaged {
+            let id = if host.is_empty() { id } else { &format!("{id} on {host}") };
             output::line(&match failure.as_str() {
                 "" => format!("blob {id} was damaged, and is mended"),
                 why => format!("blob {id} is damaged: {why}"),
@@ -70,23 +73,29 @@ async fn scrub(client: &Client, format: Format) -> Result<()> {
         }
     }
     ensure!(damaged.iter().all(|it| it.failure.is_empty()), "some damage could not be mended");
-    Ok(())
+    check_complete(unreachable)
 }
 
 async fn list(client: &Client, format: Format) -> Result<()> {
+    let mut unreachable = Vec::new();
     let blobs = all_pages(async |page_token| {
         let request = ListBlobsRequest { page_token, page_size: 0 };
         let page = client.cache().list_blobs(request).await?.into_inner();
+        unreachable.extend(page.unreachable);
         Ok((page.blobs, page.next_page_token))
     });
     let blobs = blobs.await?;
     if format.json {
-        return Ok(json::print(&json::list(&blobs, json::blob))?);
+        json::print(&json::list(&blobs, json::blob))?;
+    } else {
+        let host = if blobs.iter().all(|blob| blob.host.is_empty()) { "" } else { "HOST" };
+        Table::new(["BLOB", "SCOPE", "SIZE", "PRESENT", "FETCH", host], blobs.iter().map(row))
+            .print()?;
     }
-    Ok(Table::new(["BLOB", "SCOPE", "SIZE", "PRESENT", "FETCH"], blobs.iter().map(row)).print()?)
+    check_complete(unreachable)
 }
 
-fn row(blob: &CachedBlob) -> [String; 5] {
+fn row(blob: &CachedBlob) -> [String; 6] {
     let percent = blob.present_bytes.saturating_mul(100).checked_div(blob.size_bytes);
     [
         blob.id.chars().take(12).collect(),
@@ -94,5 +103,6 @@ fn row(blob: &CachedBlob) -> [String; 5] {
         words::size(blob.size_bytes),
         format!("{}%", percent.unwrap_or(100)),
         words::fetch(blob.fetch()),
+        blob.host.clone(),
     ]
 }

@@ -8,6 +8,7 @@ use lamina_proto::v1::ListImagesRequest;
 
 use crate::{
     client::{Client, find_server},
+    contexts::Context,
     failure,
     home::Home,
     output::Table,
@@ -17,9 +18,10 @@ use crate::{
 type Finding = Result<String, String>;
 
 /// Fails unless `lamina run` has all that it needs.
-pub async fn run() -> Result<u8> {
-    let (home, machine, server) = (Home::locate()?, Machine::probe(), find_server().await?);
-    let service = Client::with(async |client| {
+pub async fn run(context: Option<Context>) -> Result<u8> {
+    let (home, machine, server) =
+        (Home::locate()?, Machine::probe(), find_server(context.as_ref()).await?);
+    let service = Client::with(context, async |client| {
         Ok(client
             .images()
             .list_images(ListImagesRequest { page_size: 1, ..Default::default() })

@@ -61,6 +61,9 @@ pub struct PullArgs {
     /// The image's platform [default: the host's]
     #[arg(long, value_name = "OS/ARCH[/VARIANT]")]
     platform: Option<String>,
+    /// Bring it onto these hosts of a fleet, as an admin [default: the one that would run it]
+    #[arg(long = "host", value_name = "HOST", value_delimiter = ',')]
+    hosts: Vec<String>,
 }
 
 impl Command {
@@ -100,6 +103,7 @@ impl PullArgs {
                 policy: PullPolicy::Never.into(),
                 platform,
                 credentials: Vec::new(),
+                hosts: self.hosts,
             }
         } else {
             ensure!(
@@ -112,6 +116,7 @@ impl PullArgs {
                 policy: PullPolicy::from(self.pull).into(),
                 platform,
                 credentials,
+                hosts: self.hosts,
             }
         };
         follow(client.images().pull_image(request).await?.into_inner(), &progress).await

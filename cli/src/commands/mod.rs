@@ -1,25 +1,33 @@
 //! The commands, one module each.
 
 mod cache;
+mod context;
 mod convert;
 mod doctor;
+mod host;
 mod image;
+mod manual;
 mod run;
 mod sandbox;
 mod serve;
 mod setup;
 mod store;
 
-use anyhow::Result;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
 use clap::Parser;
 use futures::{StreamExt, stream};
 use lamina::block_on;
+use lamina_service::telemetry::Telemetry;
+use tracing::Instrument;
 
-use crate::{client::Client, failure};
+use crate::{client::Client, contexts, failure, output::notice};
 
 const ENVIRONMENT: &str = "\
 Environment:
-  LAMINA_SERVER  The service to use: unix:PATH or https://HOST:PORT [default: the embedded one]
+  LAMINA_CONTEXT The context to use, in place of the current one
+  LAMINA_SERVER  A service to use with no context: unix:PATH or https://HOST:PORT
   LAMINA_TOKEN_FILE, LAMINA_CERT_FILE, LAMINA_KEY_FILE, LAMINA_CA_FILE
                  Who you are to that service, and the CA of its certificate
   LAMINA_TENANT  The tenant that an admin acts for
@@ -31,18 +39,21 @@ Environment:
 /// Starts microVM sandboxes from any OCI image
 #[derive(Parser)]
 #[command(name = "lamina", version, after_help = ENVIRONMENT)]
-pub enum Cli {
-    /// Run a command in a new sandbox, and delete it afterwards
-    Run(Box<run::Args>),
-    /// Create, use and remove sandboxes
+pub struct Cli {
+    /// The context to use [default: the current one]
+    #[arg(long, global = true, value_name = "NAME", help_heading = "Global options")]
+    context: Option<String>,
     #[command(subcommand)]
-    Sandbox(sandbox::Command),
-    /// Pull, list, push and remove images
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Call(Call),
+    /// Name the services that you use, and switch between them
     #[command(subcommand)]
-    Image(image::Command),
-    /// List, evict and check the host's copies of blobs
-    #[command(subcommand)]
-    Cache(cache::Command),
+    Context(context::Command),
     /// Collect the store's garbage, or check it for damage
     #[command(subcommand)]
     Store(store::Command),
@@ -54,33 +65,77 @@ pub enum Cli {
     Setup(setup::Args),
     /// Say what this machine can do
     Doctor,
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages to a folder
+    Man { folder: PathBuf },
+}
+
+/// The commands that go through the API.
+#[derive(clap::Subcommand)]
+enum Call {
+    /// Run a command in a new sandbox, and delete it afterwards
+    Run(Box<run::Args>),
+    /// Create, use and remove sandboxes
+    #[command(subcommand)]
+    Sandbox(sandbox::Command),
+    /// Pull, list, push and remove images
+    #[command(subcommand)]
+    Image(image::Command),
+    /// List, evict and check the host's copies of blobs
+    #[command(subcommand)]
+    Cache(cache::Command),
+    /// List hosts, and drain them
+    #[command(subcommand)]
+    Host(host::Command),
 }
 
 impl Cli {
     /// Gives the exit status.
     pub fn run(self) -> Result<u8> {
-        match self {
-            Self::Serve => lamina_service::logging::init_service(),
-            _ => lamina_service::logging::init("off"),
-        }
-        match self {
-            Self::Run(args) => block_on(Client::with(async |client| args.run(client).await)),
-            Self::Sandbox(command) => {
-                block_on(Client::with(async |client| command.run(client).await))
-            }
-            Self::Image(command) => {
-                block_on(Client::with(async |client| command.run(client).await))
-            }
-            Self::Cache(command) => {
-                block_on(Client::with(async |client| command.run(client).await))
-            }
-            Self::Store(command) => block_on(command.run()).map(|()| 0),
-            Self::Convert(args) => args.run().map(|()| 0),
-            Self::Serve => block_on(serve::run()).map(|()| 0),
-            Self::Setup(args) => args.run().map(|()| 0),
-            Self::Doctor => block_on(doctor::run()),
+        let context = || contexts::choose(self.context.as_deref());
+        let names_a_service = self.context.as_ref().is_some_and(|name| name != contexts::LOCAL);
+        ensure!(
+            !names_a_service || matches!(self.command, Command::Call(_) | Command::Doctor),
+            "this command uses no service, so it takes no --context"
+        );
+        match self.command {
+            Command::Call(call) => traced(Client::with(context()?, async |it| call.run(it).await)),
+            Command::Doctor => traced(doctor::run(context()?)),
+            Command::Context(command) => command.run().map(|()| 0),
+            Command::Store(command) => traced(command.run()).map(|()| 0),
+            Command::Convert(args) => args.run().map(|()| 0),
+            Command::Serve => block_on(serve::run()).map(|()| 0),
+            Command::Setup(args) => args.run().map(|()| 0),
+            Command::Completions { shell } => manual::completions(shell).map(|()| 0),
+            Command::Man { folder } => manual::pages(&folder).map(|()| 0),
         }
     }
+}
+
+impl Call {
+    async fn run(self, client: &Client) -> Result<u8> {
+        match self {
+            Self::Run(args) => args.run(client).await,
+            Self::Sandbox(command) => command.run(client).await,
+            Self::Image(command) => command.run(client).await,
+            Self::Cache(command) => command.run(client).await,
+            Self::Host(command) => command.run(client).await,
+        }
+    }
+}
+
+/// Runs a command as one trace. Variables that were set for other programs must not stop it.
+fn traced<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    block_on(async {
+        let telemetry = Telemetry::of_command("lamina").unwrap_or_else(|error| {
+            notice(&format!("warning: {error}"));
+            Telemetry::default()
+        });
+        let outcome = command.instrument(tracing::info_span!("lamina")).await;
+        telemetry.finish().await;
+        outcome
+    })
 }
 
 #[derive(clap::Args)]

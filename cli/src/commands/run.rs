@@ -19,7 +19,7 @@ use crate::{
     args::{CommandArgs, SpecArgs},
     client::Client,
     failure,
-    output::{self, Progress, notice},
+    output::{self, Progress, Timings, notice},
     session::{self, Signals},
 };
 
@@ -36,6 +36,9 @@ pub struct Args {
     /// Run this in place of the image's Entrypoint and Cmd
     #[arg(long, value_name = "PROGRAM", help_heading = "Commands")]
     entrypoint: Option<String>,
+    /// Print where the time went, to standard error
+    #[arg(long)]
+    timings: bool,
     /// Accepted for Docker's sake: the sandbox is deleted anyway
     #[arg(long, hide = true, conflicts_with = "detach")]
     rm: bool,
@@ -54,16 +57,27 @@ impl Args {
             .chain(self.command)
             .collect();
         let command = Command { use_entrypoint, ..self.connection.command(args) };
-        if self.connection.detach {
-            detached(client, self.spec, command).await.map(|()| 0)
+        let mut timings = Timings::begin();
+        let status = if self.connection.detach {
+            detached(client, self.spec, command, &mut timings).await.map(|()| 0)
         } else {
-            attached(client, self.spec, command).await
+            attached(client, self.spec, command, &mut timings).await
+        };
+        if self.timings {
+            notice(&timings.to_string());
         }
+        status
     }
 }
 
-async fn detached(client: &Client, spec: SpecArgs, command: Command) -> Result<()> {
+async fn detached(
+    client: &Client,
+    spec: SpecArgs,
+    command: Command,
+    timings: &mut Timings,
+) -> Result<()> {
     let sandbox = create(client, spec, String::new()).await?;
+    timings.started(&sandbox);
     let request = StartProcessRequest { sandbox: sandbox.id.clone(), command: Some(command) };
     if let Err(status) = client.processes().start_process(request).await {
         delete(client, &sandbox).await;
@@ -72,11 +86,18 @@ async fn detached(client: &Client, spec: SpecArgs, command: Command) -> Result<(
     Ok(output::line(&sandbox.id)?)
 }
 
-async fn attached(client: &Client, spec: SpecArgs, command: Command) -> Result<u8> {
+async fn attached(
+    client: &Client,
+    spec: SpecArgs,
+    command: Command,
+    timings: &mut Timings,
+) -> Result<u8> {
     let mut signals = Signals::catch()?;
     let (sandbox, mut tether) = signals.interrupt(boot(client, spec)).await?;
+    timings.started(&sandbox);
     announce(&sandbox);
     let exit = session::exec(client, &sandbox.id, command, &mut signals).await;
+    timings.end("command");
     let has_stopped = match &exit {
         Ok(exit) => exit.sandbox_stopped,
         Err(error) => failure::reason(error) == Some(Reason::GuestFailed),
@@ -90,6 +111,7 @@ async fn attached(client: &Client, spec: SpecArgs, command: Command) -> Result<u
     }
     // Dropping the tether would do, but the name should be free and the VM gone by the time we exit.
     signals.interrupt(delete(client, &sandbox).map(Ok)).await?;
+    timings.end("delete");
     match (exit, cause) {
         (Err(_), Some(cause)) => {
             bail!("the sandbox stopped: {}\n{}", cause.message, cause.console_tail)

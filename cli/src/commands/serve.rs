@@ -3,17 +3,20 @@
 use std::{fs::Permissions, os::unix::fs::PermissionsExt};
 
 use anyhow::{Context, Result};
-use lamina_service::{ListenConfig, Listener};
+use lamina_service::{ListenConfig, Listener, telemetry::Telemetry};
 
 use crate::home::Home;
 
 pub async fn run() -> Result<()> {
     lamina_kernel::find()?;
+    let telemetry = Telemetry::of_service("lamina-serve", &Default::default()).await?;
     let home = Home::locate()?;
     let services = home.services().await?;
     let listener = Listener::bind(ListenConfig::unix(home.socket())).await?;
     // A caller can mount any folder that this user can read.
     let private = tokio::fs::set_permissions(home.socket(), Permissions::from_mode(0o600)).await;
     private.context("cannot make the socket private")?;
-    lamina::serve(listener, services, lamina::DRAIN_TIMEOUT).await
+    let served = lamina::serve(listener, services, lamina::DRAIN_TIMEOUT).await;
+    telemetry.finish().await;
+    served
 }

@@ -6,8 +6,8 @@ use std::{
 };
 
 use lamina_proto::v1::{
-    CachedBlob, Exit, Image, Mount, Process, PublishedPort, Sandbox, SandboxSpec, SandboxUsage,
-    Upper, exit, mount, upper,
+    CachedBlob, Exit, Host, Image, Mount, Process, PublishedPort, Resources, Sandbox, SandboxSpec,
+    SandboxUsage, Upper, exit, mount, upper,
 };
 use serde_json::{Value, json};
 
@@ -63,6 +63,11 @@ pub fn sandbox(sandbox: &Sandbox) -> Value {
         "vmm_pid": (sandbox.vmm_pid != 0).then_some(sandbox.vmm_pid),
         "ports": list(&sandbox.ports, port),
         "lazy": sandbox.lazy,
+        "host_id": sandbox.host_id,
+        "start_phases": list(&sandbox.start_phases, |phase| json!({
+            "name": phase.name,
+            "duration_seconds": seconds(phase.duration),
+        })),
         "blobs": list(&sandbox.blobs, blob),
         "spec": sandbox.spec.as_ref().map(spec),
     })
@@ -75,6 +80,27 @@ pub fn blob(blob: &CachedBlob) -> Value {
         "size_bytes": blob.size_bytes,
         "present_bytes": blob.present_bytes,
         "fetch": fetch(blob.fetch()),
+        "host": blob.host,
+    })
+}
+
+pub fn host(host: &Host) -> Value {
+    let resources = |resources: Resources| {
+        let Resources { sandboxes, vcpus, memory_bytes, disk_bytes } = resources;
+        json!({ "sandboxes": sandboxes, "vcpus": vcpus, "memory_bytes": memory_bytes, "disk_bytes": disk_bytes })
+    };
+    json!({
+        "id": host.id,
+        "name": host.name,
+        "address": host.address,
+        "state": variant(host.state().as_str_name(), "STATE_"),
+        "version": host.version,
+        "capacity": host.capacity.map(resources),
+        "used": host.used.map(resources),
+        "running_sandboxes": host.running_sandboxes,
+        "starts": host.starts,
+        "drain_deadline": time(host.drain_deadline),
+        "failure": host.failure,
     })
 }
 

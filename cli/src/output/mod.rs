@@ -6,6 +6,7 @@ mod progress;
 mod table;
 #[cfg(test)]
 mod tests;
+mod timings;
 pub mod words;
 
 use std::io::{self, Write};
@@ -13,6 +14,7 @@ use std::io::{self, Write};
 pub use escape::escape;
 pub use progress::Progress;
 pub use table::Table;
+pub use timings::Timings;
 
 /// Prints one line of a result. Unlike `println!` it does not panic when the reader has left.
 pub fn line(text: &str) -> io::Result<()> {

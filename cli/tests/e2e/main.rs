@@ -5,9 +5,11 @@
 mod api;
 mod boot;
 mod commit;
+mod contexts;
 mod failures;
 mod files;
 mod fleet;
+mod gateway;
 mod lazy;
 mod lifecycle;
 mod network;

@@ -1,7 +1,8 @@
 //! Finds or builds the guest kernel.
 //!
 //! A built kernel lives in the user's cache folder under the hash of its configuration, so every
-//! `LAMINA_HOME` shares it and a release that changes the configuration builds a new one.
+//! `LAMINA_HOME` shares it and a release that changes the configuration builds a new one. A package
+//! brings its own.
 
 mod build;
 mod config;
@@ -29,6 +30,10 @@ pub enum Error {
     BadOverride(PathBuf),
     #[error("{OVERRIDE} is set, so a new kernel would not be used; unset it first")]
     Overridden,
+    #[error(
+        "the package's kernel {0} would be used in place of a new one; name yours in {OVERRIDE}"
+    )]
+    Packaged(PathBuf),
     #[error(
         "there is no cache folder for the guest kernel; set HOME, XDG_CACHE_HOME or {OVERRIDE}"
     )]
@@ -63,7 +68,7 @@ impl Error {
 pub fn path() -> Result<PathBuf, Error> {
     match variable(OVERRIDE) {
         Some(named) => path::absolute(&named).map_err(Error::at(&named)),
-        None => Ok(cache_folder()?.join(build::KERNEL)),
+        None => packaged().map_or_else(|| Ok(cache_folder()?.join(build::KERNEL)), Ok),
     }
 }
 
@@ -80,9 +85,16 @@ pub fn find() -> Result<PathBuf, Error> {
 pub fn build(tarball: Option<&Path>, report: impl FnMut(Step<'_>)) -> Result<PathBuf, Error> {
     match (variable(OVERRIDE), tarball) {
         (Some(_), Some(_)) => Err(Error::Overridden),
-        (Some(_), None) => find(),
-        (None, _) => build::in_folder(&cache_folder()?, tarball, report),
+        (None, Some(_)) if let Some(kernel) = packaged() => Err(Error::Packaged(kernel)),
+        (named, None) if named.is_some() || packaged().is_some() => find(),
+        _ => build::in_folder(&cache_folder()?, tarball, report),
     }
+}
+
+/// `PREFIX/lib/lamina/vmlinux`, for a program in `PREFIX/bin`.
+fn packaged() -> Option<PathBuf> {
+    let prefix = env::current_exe().ok()?.ancestors().nth(2)?.to_owned();
+    Some(prefix.join("lib/lamina").join(build::KERNEL)).filter(|kernel| kernel.is_file())
 }
 
 fn cache_folder() -> Result<PathBuf, Error> {

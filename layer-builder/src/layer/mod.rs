@@ -1,6 +1,7 @@
 //! From a layer's bytes to its published record.
 
 mod merge;
+mod metrics;
 mod turns;
 
 use std::{io::Write, num::NonZeroU16, sync::Arc};
@@ -9,10 +10,10 @@ use bytes::Bytes;
 use futures::Stream;
 use lamina_blobstore::{Blob, BlobWriter, Digest, LayerRecord, Publisher, Scope};
 use lamina_convert::{Limits, REVISION, convert_expecting};
-use lamina_proto::v1::layer_progress::Phase;
+use lamina_proto::v1::{LayerSource, layer_progress::Phase};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use self::turns::Turns;
+use self::{metrics::Metrics, turns::Turns};
 use crate::{
     error::{Error, Result},
     events::Events,
@@ -30,6 +31,16 @@ pub(crate) struct Claim {
 impl Claim {
     pub fn of(layer: &LayerRecord) -> Self {
         Self { digest: layer.digest, size: layer.size, diff_id: layer.diff_id }
+    }
+
+    pub fn parse(source: &LayerSource) -> Result<Self> {
+        let (digest, diff_id) = (source.digest.parse()?, source.diff_id.parse()?);
+        Ok(Self { digest, size: source.size_bytes, diff_id })
+    }
+
+    pub fn source(self) -> LayerSource {
+        let (digest, diff_id) = (self.digest.to_string(), self.diff_id.to_string());
+        LayerSource { digest, size_bytes: self.size, diff_id }
     }
 
     /// The scope's record of the layer. One that contradicts the claim is an error.
@@ -59,14 +70,17 @@ impl Claim {
 pub(crate) struct Converter {
     turns: Turns,
     workers: Arc<Semaphore>,
+    metrics: Metrics,
 }
 
 impl Converter {
     pub fn new(workers: NonZeroU16) -> Self {
-        Self { turns: Turns::default(), workers: Arc::new(Semaphore::new(workers.get().into())) }
+        let workers = Arc::new(Semaphore::new(workers.get().into()));
+        Self { turns: Turns::default(), workers, metrics: Metrics::new() }
     }
 
     /// The layer's record in `scope`. `content` is read only if nobody has converted it yet.
+    #[tracing::instrument(name = "layer", skip_all, fields(digest = %claim.digest))]
     pub async fn ensure(
         &self,
         publisher: &Publisher,
@@ -76,14 +90,17 @@ impl Converter {
         events: &Events,
     ) -> Result<LayerRecord> {
         let progress = events.progress(claim.digest, Phase::Convert, claim.size);
-        if let Some(layer) = claim.find(publisher, scope).await? {
+        let reuse = |layer| {
+            self.metrics.reused();
             progress.finish(true);
-            return Ok(layer);
+            Ok(layer)
+        };
+        if let Some(layer) = claim.find(publisher, scope).await? {
+            return reuse(layer);
         }
         let turn = self.turns.wait(scope, claim.digest, &progress).await;
         if let Some(layer) = claim.find(publisher, scope).await? {
-            progress.finish(true);
-            return Ok(layer);
+            return reuse(layer);
         }
 
         let content = pipe::exactly(claim.size, content, |done_bytes| {
@@ -98,6 +115,7 @@ impl Converter {
         .await?;
         publisher.put_layer(&layer, REVISION).await?;
 
+        self.metrics.converted(claim.size);
         tracing::info!(digest = %claim.digest, %scope, size = claim.size, "converted a layer");
         for warning in &layer.warnings {
             events.warn(format!("layer {}: {warning}", claim.digest));
@@ -108,6 +126,7 @@ impl Converter {
 
     /// The thread that does the work must own this, since it outlives a cancelled call.
     async fn worker(&self) -> Result<OwnedSemaphorePermit> {
+        let _waiting = self.metrics.wait();
         self.workers
             .clone()
             .acquire_owned()

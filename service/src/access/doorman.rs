@@ -7,8 +7,11 @@ use lamina_blobstore::Tenant;
 use lamina_proto::Reason;
 use tonic::{Status, body::Body, service::Routes};
 use tower::{ServiceExt, service_fn, util::BoxCloneSyncService};
+use tracing::Instrument;
 
-use super::{Caller, Identities, Peer, Role, TENANT_HEADER, audit::Audit, identities::Identity};
+use super::{
+    Caller, Identities, Peer, ROLE_HEADER, Role, TENANT_HEADER, audit::Audit, identities::Identity,
+};
 use crate::reload::Reloading;
 
 /// Load balancers have no identity.
@@ -42,11 +45,12 @@ impl Doorman {
             return routes.oneshot(request).await;
         }
         let peer = request.extensions().get::<Peer>().cloned().unwrap_or_default();
-        let mut audit = Audit::begin(request.uri().path(), peer.address);
+        let mut audit = Audit::begin(&request, peer.address);
         let response = match self.admit(request.headers(), &peer, &mut audit).await {
             Ok(caller) => {
                 request.extensions_mut().insert(caller);
-                routes.oneshot(request).await?
+                audit.is_admitted = true;
+                routes.oneshot(request).instrument(audit.span.clone()).await?
             }
             Err(refusal) => refusal.into_http(),
         };
@@ -102,13 +106,20 @@ pub(super) fn identify(
     Ok(Caller { name, role, tenant, subject: Arc::default() })
 }
 
-pub(super) fn delegate(caller: Caller, headers: &HeaderMap) -> Result<Caller, Status> {
-    let Some(header) = headers.get(TENANT_HEADER) else { return Ok(caller) };
-    let tenant: Tenant = String::from_utf8_lossy(header.as_bytes())
-        .parse()
-        .map_err(|error| Reason::InvalidRequest.caused_by(&error))?;
-    if tenant != caller.tenant {
-        caller.require(Role::Service)?;
+pub(super) fn delegate(mut caller: Caller, headers: &HeaderMap) -> Result<Caller, Status> {
+    if let Some(header) = headers.get(TENANT_HEADER) {
+        let tenant: Tenant = String::from_utf8_lossy(header.as_bytes())
+            .parse()
+            .map_err(|error| Reason::InvalidRequest.caused_by(&error))?;
+        if tenant != caller.tenant {
+            caller.require(Role::Service)?;
+        }
+        caller.tenant = tenant;
     }
-    Ok(Caller { tenant, ..caller })
+    if let Some(header) = headers.get(ROLE_HEADER) {
+        // A role from a later release counts as the least.
+        let named = [Role::Admin, Role::Service].into_iter().find(|role| header == role.name());
+        caller.role = caller.role.min(named.unwrap_or(Role::Tenant));
+    }
+    Ok(caller)
 }

@@ -22,6 +22,9 @@ pub(crate) use self::{doorman::Doorman, identities::Identities};
 /// The header in which an admin or a service names the tenant that it acts for.
 pub const TENANT_HEADER: &str = "lamina-tenant";
 
+/// The header in which a caller gives up a part of its role for one call, as a gateway does.
+pub(crate) const ROLE_HEADER: &str = "lamina-role";
+
 /// The target of the audit lines in the log.
 pub const AUDIT_TARGET: &str = "audit";
 
@@ -36,6 +39,16 @@ pub enum Role {
     Service,
     /// Look after hosts.
     Admin,
+}
+
+impl Role {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Tenant => "tenant",
+            Self::Service => "service",
+            Self::Admin => "admin",
+        }
+    }
 }
 
 /// What a connection has shown of its far end.
@@ -74,6 +87,10 @@ impl Caller {
         &self.tenant
     }
 
+    pub(crate) fn role(&self) -> Role {
+        self.role
+    }
+
     /// Whether the caller may do what `role` may.
     pub fn has(&self, role: Role) -> bool {
         self.role >= role
@@ -81,7 +98,7 @@ impl Caller {
 
     /// Fails unless it may.
     pub fn require(&self, role: Role) -> Result<(), Status> {
-        let wanted = format!("{role:?}").to_lowercase();
+        let wanted = role.name();
         let denied = || format!("this needs the {wanted} role, which {:?} lacks", self.name);
         self.has(role).then_some(()).ok_or_else(|| Reason::AccessDenied.status(denied()))
     }

@@ -4,7 +4,9 @@ use std::{io, sync::Arc};
 
 use lamina_blobstore::{Blob, ChunkList, Store};
 
-use crate::{Error, Result, blob_file::BlobFile, blocking, donors::Donors, entry::Entry};
+use crate::{
+    Error, Result, blob_file::BlobFile, blocking, donors::Donors, entry::Entry, metrics::Event,
+};
 
 #[derive(Debug)]
 pub(crate) struct Filler {
@@ -44,12 +46,14 @@ impl Filler {
                 return Ok(true);
             }
             let Some(bytes) = donors.read(&file.entry, chunk) else { return Ok(false) };
+            Event::Shared(chunk.size).count();
             file.put(index, &bytes).map(|()| true)
         };
         if self.with_file(fill_locally).await? {
             return Ok(());
         }
         let bytes = self.store.read_chunk(&self.file.entry.scope, chunk).await?;
+        Event::Fetched(chunk.size).count();
         self.with_file(move |file| file.put(index, &bytes)).await
     }
 

@@ -23,6 +23,7 @@ mod eviction;
 mod filler;
 mod fuse;
 mod lazy;
+mod metrics;
 mod scrub;
 mod server;
 mod sys;

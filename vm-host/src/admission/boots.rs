@@ -20,6 +20,7 @@ pub(crate) struct Boots {
     tickets: Mutex<HashMap<Tenant, Ticket>>,
     max_starts: usize,
     max_tenant_starts: usize,
+    pub concurrent: usize,
     turns: Semaphore,
 }
 
@@ -36,12 +37,23 @@ impl Ticket {
 impl Boots {
     pub fn new(config: &Config) -> Self {
         let usual = crate::machine::cpus() * BOOTS_PER_CPU;
+        let concurrent = config.concurrent_boots.map_or(usual, |it| it.get().into());
         Self {
+            concurrent,
             tickets: Mutex::default(),
             max_starts: config.max_starts.get().into(),
             max_tenant_starts: config.max_tenant_starts.get().into(),
-            turns: Semaphore::new(config.concurrent_boots.map_or(usual, |it| it.get().into())),
+            turns: Semaphore::new(concurrent),
         }
+    }
+
+    pub fn starts(&self) -> usize {
+        self.tickets
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .values()
+            .map(Ticket::issued)
+            .sum()
     }
 
     pub fn ticket(&self, tenant: &Tenant) -> Result<Ticket> {

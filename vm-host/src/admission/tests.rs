@@ -23,7 +23,11 @@ fn sandbox(tenant: &str, vcpus: u32, memory_mib: u64, disk_mib: u64) -> Record {
     let disk = upper::Kind::Disk(upper::Disk { size_bytes: disk_mib * MIB });
     let upper = Some(Upper { kind: Some(disk) });
     let spec = SandboxSpec { vcpus, memory_bytes: memory_mib * MIB, upper, ..Default::default() };
-    Record::new(SandboxId::random().unwrap(), tenant.parse().unwrap(), spec)
+    Record::new(
+        SandboxId::random(lamina_blobstore::HostId([0; _])).unwrap(),
+        tenant.parse().unwrap(),
+        spec,
+    )
 }
 
 fn stopped(mut record: Record) -> Record {
@@ -88,7 +92,7 @@ proptest! {
             let own = |it: &Record| u64::from(it.tenant == new.tenant);
             let fits = sum(&|it| it.spec.vcpus.into()) <= 8
                 && sum(&|it| it.spec.memory_bytes) <= 1024 * MIB
-                && sum(&|it| Resource::Disk.taken_by(it)) <= 100 * MIB
+                && sum(&|it| taken_by(it).disk_bytes) <= 100 * MIB
                 && sum(&own) <= 3
                 && sum(&|it| own(it) * u64::from(it.spec.vcpus)) <= [6, 6, 2][tenant];
             prop_assert_eq!(admitted, fits);

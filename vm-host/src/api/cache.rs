@@ -28,7 +28,7 @@ impl CacheService for Api {
             visible.map(cached_blob).filter(|blob| key(blob) > page_token).collect();
         blobs.sort_by_cached_key(key);
         let (blobs, next_page_token) = page::take(blobs, page_size, key);
-        Ok(Response::new(v1::ListBlobsResponse { blobs, next_page_token }))
+        Ok(Response::new(v1::ListBlobsResponse { blobs, next_page_token, ..Default::default() }))
     }
 
     async fn prune_cache(
@@ -37,7 +37,11 @@ impl CacheService for Api {
     ) -> Reply<v1::PruneCacheResponse> {
         Caller::of(request)?.0.require(Role::Admin)?;
         let freed = self.0.prune().await?;
-        Ok(Response::new(v1::PruneCacheResponse { blobs: freed.blobs, size_bytes: freed.bytes }))
+        Ok(Response::new(v1::PruneCacheResponse {
+            blobs: freed.blobs,
+            size_bytes: freed.bytes,
+            ..Default::default()
+        }))
     }
 
     async fn scrub_cache(
@@ -50,9 +54,10 @@ impl CacheService for Api {
             id: blob.id.to_string(),
             scope: blob.scope.to_string(),
             failure: blob.failure.map(|error| error.to_string()).unwrap_or_default(),
+            host: String::new(),
         });
         let (checked_blobs, damaged) = (report.checked, damaged.collect());
-        Ok(Response::new(v1::ScrubCacheResponse { checked_blobs, damaged }))
+        Ok(Response::new(v1::ScrubCacheResponse { checked_blobs, damaged, ..Default::default() }))
     }
 }
 
@@ -63,5 +68,6 @@ pub(crate) fn cached_blob(status: lamina_cache::Status) -> v1::CachedBlob {
         size_bytes: status.blob.size,
         present_bytes: status.present_bytes,
         fetch: if status.lazy { v1::FetchMode::Lazy } else { v1::FetchMode::Eager }.into(),
+        host: String::new(),
     }
 }

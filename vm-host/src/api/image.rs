@@ -35,6 +35,7 @@ impl ImageService for Api {
     ) -> Reply<Self::PullImageStream> {
         let (core, (caller, request)) = (self.0.clone(), Caller::of(request)?);
         let tenant = caller.about(&request.name).clone();
+        request.hosts.iter().try_for_each(|host| self.check_host(&caller, host))?;
         Ok(image_events(|progress| async move {
             let observe = |event| progress.observe(event);
             let image = core.resolve_image(&tenant, &request, &observe).await?;

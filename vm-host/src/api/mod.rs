@@ -2,6 +2,7 @@
 
 mod cache;
 mod file;
+mod host;
 mod image;
 mod process;
 mod progress;
@@ -10,10 +11,11 @@ mod sandbox;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
+use lamina_proto::inner::v1::placement_service_server::PlacementServiceServer;
 use lamina_proto::v1::{
     cache_service_server::CacheServiceServer, file_service_server::FileServiceServer,
-    image_service_server::ImageServiceServer, process_service_server::ProcessServiceServer,
-    sandbox_service_server::SandboxServiceServer,
+    host_service_server::HostServiceServer, image_service_server::ImageServiceServer,
+    process_service_server::ProcessServiceServer, sandbox_service_server::SandboxServiceServer,
 };
 use lamina_service::Services;
 use tonic::{Response, Streaming};
@@ -32,6 +34,8 @@ pub(crate) fn services(core: &Arc<Core>) -> Services {
     Services::default()
         .with(CacheServiceServer::new(api.clone()))
         .with(FileServiceServer::new(api.clone()))
+        .with(HostServiceServer::new(api.clone()))
+        .with(PlacementServiceServer::new(api.clone()))
         .with(ImageServiceServer::new(api.clone()))
         .with(ProcessServiceServer::new(api.clone()))
         .with(SandboxServiceServer::new(api))

@@ -8,7 +8,7 @@ use lamina_proto::{
         tethered_sandbox_event::Event,
     },
 };
-use lamina_service::access::Caller;
+use lamina_service::{Booking, access::Caller};
 use tonic::{Request, Response, Streaming};
 
 use super::{
@@ -32,8 +32,8 @@ impl SandboxService for Api {
         &self,
         request: Request<v1::CreateSandboxRequest>,
     ) -> Reply<v1::Sandbox> {
-        let (caller, request) = Caller::of(request)?;
-        let sandbox = self.0.create(caller.tenant(), request).await?;
+        let (booking, (caller, request)) = (Booking::of(&request)?, Caller::of(request)?);
+        let sandbox = self.0.create(caller.tenant(), request, booking).await?;
         caller.about(&sandbox.id);
         Ok(Response::new(sandbox))
     }
@@ -42,11 +42,12 @@ impl SandboxService for Api {
         &self,
         request: Request<v1::CreateSandboxRequest>,
     ) -> Reply<Self::CreateTetheredSandboxStream> {
-        let (core, (caller, request)) = (self.0.clone(), Caller::of(request)?);
+        let (core, booking) = (self.0.clone(), Booking::of(&request)?);
+        let (caller, request) = Caller::of(request)?;
         let events = async_stream::try_stream! {
             let progress = Progress::default();
             let observe = |event| progress.observe(event);
-            for await step in progress.during(core.create_tethered(caller.tenant(), request, &observe)) {
+            for await step in progress.during(core.create_tethered(caller.tenant(), request, booking, &observe)) {
                 match step {
                     Step::Event(event) => yield Event::Image(v1::ImageEvent { event: Some(event) }),
                     Step::Done(created) => {
@@ -88,7 +89,11 @@ impl SandboxService for Api {
         let matching = records.iter().filter(wanted).map(Record::public);
         let (sandboxes, next_page_token) =
             page::take(matching, page_size, |sandbox| sandbox.id.clone());
-        Ok(Response::new(v1::ListSandboxesResponse { sandboxes, next_page_token }))
+        Ok(Response::new(v1::ListSandboxesResponse {
+            sandboxes,
+            next_page_token,
+            ..Default::default()
+        }))
     }
 
     async fn watch_sandboxes(

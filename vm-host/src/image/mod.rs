@@ -1,5 +1,6 @@
 //! A host's images: finding them, fetching their blobs, and telling callers of both.
 
+mod convert;
 mod known;
 mod resolve;
 
@@ -73,15 +74,23 @@ pub(crate) async fn follow(
     call: tonic::Result<Response<Streaming<ImageEvent>>>,
     observe: Observer<'_>,
 ) -> Result<Image> {
+    let missing = || Error::builder(Status::aborted("it ended the call without an image"));
+    relay(call, observe).await?.ok_or_else(missing)
+}
+
+async fn relay(
+    call: tonic::Result<Response<Streaming<ImageEvent>>>,
+    observe: Observer<'_>,
+) -> Result<Option<Image>> {
     let mut events = call.map_err(Error::builder)?.into_inner();
     while let Some(event) = events.message().await.map_err(Error::builder)? {
         match event.event {
-            Some(Event::Image(image)) => return Ok(image),
+            Some(Event::Image(image)) => return Ok(Some(image)),
             Some(event) => observe(event),
             None => {}
         }
     }
-    Err(Error::builder(Status::aborted("it ended the call without an image")))
+    Ok(None)
 }
 
 pub(crate) fn describe(StoredImage { reference, record }: &StoredImage) -> Image {

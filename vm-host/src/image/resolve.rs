@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use lamina_blobstore::{Digest, ImageName, ImageRecord, Platform, StoredImage, Tenant};
+use lamina_blobstore::{ImageName, ImageRecord, Platform, StoredImage, Tenant};
 use lamina_proto::{
     Reason,
     v1::{PullImageRequest, PullPolicy},
 };
 
-use super::{Observer, follow};
+use super::Observer;
 use crate::{
-    builders::Client,
     error::{Error, Result},
     host::Core,
 };
@@ -114,11 +113,7 @@ impl Core {
         request: &PullImageRequest,
         observe: Observer<'_>,
     ) -> Result<StoredImage> {
-        let prepare = |mut builder: Client| async move {
-            follow(builder.prepare_image(request.clone()).await, observe).await
-        };
-        let digest: Digest =
-            self.builders.any(tenant, &name.to_string(), prepare).await?.digest.parse()?;
+        let digest = self.builders.convert(tenant, name, request, observe).await?;
         // Another pull may have moved the name on already.
         let found = match self.look_up(tenant, name).await? {
             Some(image) if image.record.digest == digest => Some(image),

@@ -73,11 +73,11 @@ impl Core {
         for _ in 0..request.count.max(1) {
             let mut record = Record {
                 images: original.images.clone(),
-                ..Record::new(SandboxId::random()?, tenant.clone(), spec.clone())
+                ..Record::new(SandboxId::random(self.file.id)?, tenant.clone(), spec.clone())
             };
             self.check_room(&record).await?;
             let prepared =
-                self.prepare(&mut record, self.boots.ticket(tenant)?, Vec::new(), &|_| {}).await?;
+                self.prepare(self.begin(tenant)?, &mut record, Vec::new(), &|_| {}).await?;
             clones.push((record, prepared));
         }
         uncancelled(async move {

@@ -108,7 +108,7 @@ impl Core {
             return Err(Error::Invalid("the grace cannot be negative".into()));
         }
         let mut record = self.booted(tenant, &request.sandbox).await?;
-        match self.halt(&record, StopRequest { grace }).await? {
+        match self.halt(&record, StopRequest { grace, drained: false }).await? {
             Some(stopped) => record = stopped,
             None => record.status.set_state(State::Deleted),
         }
@@ -125,19 +125,23 @@ impl Core {
     async fn remove(&self, tenant: &Tenant, sandbox: &str, force: bool) -> Result<()> {
         let record = self.booted(tenant, sandbox).await?;
         if force {
-            self.halt(&record, StopRequest { grace: None }).await?;
+            self.halt(&record, StopRequest::default()).await?;
         }
         match self.sandboxes.claim(&record.id).await {
             Ok((claim, _)) => claim.remove().await?,
             Err(Error::SandboxNotFound(_)) => {}
             Err(error) => return Err(error),
         }
-        self.release_images(&record).await;
+        tokio::join!(self.release_images(&record), self.unbook(&record));
         Ok(())
     }
 
     /// Ends the run that `record` describes. Returns the sandbox after it, unless that is gone.
-    async fn halt(&self, record: &Record, request: StopRequest) -> Result<Option<Record>> {
+    pub(crate) async fn halt(
+        &self,
+        record: &Record,
+        request: StopRequest,
+    ) -> Result<Option<Record>> {
         let order = async {
             while self.sandboxes.read(&record.id).await?.is_some_and(|now| now.is_in_run_of(record))
                 && SupervisorServiceClient::new(self.connect(record)).stop(request).await.is_err()

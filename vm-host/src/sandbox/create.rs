@@ -5,12 +5,13 @@ use std::{path::PathBuf, sync::Arc};
 use bytes::Bytes;
 use lamina_blobstore::Tenant;
 use lamina_proto::v1::{CreateSandboxRequest, PullImageRequest, Sandbox, upper};
+use lamina_service::Booking;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
 use super::{disk, spec, start::Prepared};
 use crate::{
-    admission,
+    admission, drain,
     error::{Error, Result},
     host::Core,
     image::Observer,
@@ -26,6 +27,7 @@ impl Core {
         self: &Arc<Self>,
         tenant: &Tenant,
         request: CreateSandboxRequest,
+        booking: Option<Booking>,
     ) -> Result<Sandbox> {
         if request.request_id.len() > MAX_REQUEST_ID_BYTES {
             return Err(Error::Invalid(format!(
@@ -33,11 +35,14 @@ impl Core {
             )));
         }
         let id = match request.request_id.as_str() {
-            "" => SandboxId::random()?,
-            request_id => SandboxId::for_request(tenant, request_id),
+            "" => SandboxId::random(self.file.id)?,
+            request_id => SandboxId::for_request(self.file.id, tenant, request_id),
         };
-        let record =
-            Record { request_hash: hash(&request), ..self.new_record(id, tenant, &request)? };
+        let record = Record {
+            request_id: request.request_id.clone(),
+            request_hash: hash(&request),
+            ..self.new_record(id, tenant, &request)?
+        };
         // Another try of this request may get there first, and may yet fail.
         loop {
             match self.sandboxes.wait_while(&record.id, Record::is_starting).await? {
@@ -47,7 +52,8 @@ impl Core {
                 Some(other) => return Err(Error::RequestIdReused(other.id.to_string())),
                 None => {}
             }
-            if let Some((sandbox, _)) = self.try_create(record.clone(), &request, &|_| {}).await? {
+            let created = self.try_create(record.clone(), &request, booking.clone(), &|_| {});
+            if let Some((sandbox, _)) = created.await? {
                 return Ok(sandbox);
             }
         }
@@ -58,6 +64,7 @@ impl Core {
         self: &Arc<Self>,
         tenant: &Tenant,
         request: CreateSandboxRequest,
+        booking: Option<Booking>,
         observe: Observer<'_>,
     ) -> Result<(Sandbox, Tether)> {
         if !request.request_id.is_empty() {
@@ -68,9 +75,11 @@ impl Core {
         loop {
             let record = Record {
                 tethered: true,
-                ..self.new_record(SandboxId::random()?, tenant, &request)?
+                ..self.new_record(SandboxId::random(self.file.id)?, tenant, &request)?
             };
-            if let Some(created) = self.try_create(record, &request, observe).await? {
+            if let Some(created) =
+                self.try_create(record, &request, booking.clone(), observe).await?
+            {
                 return Ok(created);
             }
         }
@@ -97,39 +106,69 @@ impl Core {
         self: &Arc<Self>,
         mut record: Record,
         request: &CreateSandboxRequest,
+        booking: Option<Booking>,
         observe: Observer<'_>,
     ) -> Result<Option<(Sandbox, Tether)>> {
-        let (ticket, spec) = (self.boots.ticket(&record.tenant)?, record.spec.clone());
-        self.check_room(&record).await?;
+        record.booked = booking.is_some();
+        let prepared = self.pull_and_prepare(&mut record, request, observe).await;
+        let core = self.clone();
+        uncancelled(async move {
+            let created = async {
+                let prepared = prepared?;
+                let Some(claim) = core.register(&record, &prepared, None).await? else {
+                    return Ok(None);
+                };
+                if let Err(error) = core.book(&record, &booking.unwrap_or_default()).await {
+                    return claim.remove().await.and(Err(error));
+                }
+                core.launch(claim, record.clone(), prepared).await.map(Some)
+            };
+            let created = created.await;
+            // Even a refusal may have a stale booking to remove, which would bring every retry here.
+            if created.is_err() {
+                core.unbook(&record).await;
+            }
+            created
+        })
+        .await
+    }
+
+    async fn pull_and_prepare(
+        &self,
+        record: &mut Record,
+        request: &CreateSandboxRequest,
+        observe: Observer<'_>,
+    ) -> Result<Prepared> {
+        let (begun, spec) = (self.begin(&record.tenant)?, record.spec.clone());
+        self.check_room(record).await?;
         for name in spec::image_names(&spec) {
             let pull = PullImageRequest {
                 name: name.into(),
                 policy: request.pull_policy,
                 platform: spec.platform.clone(),
                 credentials: request.credentials.clone(),
+                hosts: Vec::new(),
             };
             let image = self.image_to_boot(&record.tenant, &pull, observe).await?;
             record.pin(name, &image)?;
         }
-        let prepared = self.prepare(&mut record, ticket, request.files.clone(), observe).await?;
-        let core = self.clone();
-        uncancelled(async move {
-            let Some(claim) = core.register(&record, &prepared, None).await? else {
-                return Ok(None);
-            };
-            core.launch(claim, record, prepared).await.map(Some)
-        })
-        .await
+        self.prepare(begun, record, request.files.clone(), observe).await
     }
 
     /// Saves a pull for a sandbox that would be refused. Registering it has the last word.
     pub(super) async fn check_room(&self, record: &Record) -> Result<()> {
-        admission::admit(record, &self.sandboxes.all().await?, &self.config)
+        let (admit, all, record) = (self.admission(), self.sandboxes.all().await?, record.clone());
+        // A lack of room would invite retries that can never succeed.
+        record.check_name(&all)?;
+        blocking(move || admit(&record, &all)).await
     }
 
     pub(super) fn admission(&self) -> impl Admit {
-        let config = self.config.clone();
-        move |new: &Record, all: &[Record]| admission::admit(new, all, &config)
+        let (config, file) = (self.config.clone(), self.file.clone());
+        move |new: &Record, all: &[Record]| {
+            drain::admit(new, file.drain_deadline()?)?;
+            admission::admit(new, all, &config)
+        }
     }
 
     /// Puts a sandbox on record, with a disk upper that is new or else a copy of `original`.

@@ -45,7 +45,7 @@ impl Core {
     }
 }
 
-async fn briefly(call: impl Future<Output = Result<()>>) -> Result<()> {
+pub(super) async fn briefly(call: impl Future<Output = Result<()>>) -> Result<()> {
     timeout(PATIENCE, call).await.doing(|| "reach the store")?
 }
 

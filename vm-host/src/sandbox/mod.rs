@@ -1,5 +1,6 @@
 //! What a host does to sandboxes: create, start, stop, delete, clone, commit and watch them.
 
+mod booking;
 mod clone;
 mod commit;
 mod control;
@@ -10,6 +11,7 @@ mod layout;
 mod shares;
 pub(crate) mod spec;
 mod start;
+mod timeline;
 mod watch;
 
-pub(crate) use self::watch::has_labels;
+pub(crate) use self::{booking::Bookings, timeline::Timeline, watch::has_labels};

@@ -12,7 +12,7 @@ use lamina_proto::{
 };
 use tokio::time::sleep;
 
-use super::{disk, layout::Layout, shares, spec};
+use super::{Timeline, disk, layout::Layout, shares, spec};
 use crate::{
     Config, Machine,
     admission::Ticket,
@@ -32,6 +32,9 @@ const DEFAULT_HOSTNAME_CHARS: usize = 12;
 /// After this long a lazy boot is likely waiting for the store, and lets others go ahead.
 const LAZY_TURN: Duration = Duration::from_secs(5);
 
+/// A start that has its place among the starts, and whose time runs.
+pub(super) struct Begun(Ticket, Timeline);
+
 /// A start that has all that it needs, and has changed nothing yet.
 pub(super) struct Prepared {
     launch: Launch,
@@ -44,8 +47,7 @@ impl Core {
     pub(crate) async fn start(self: Arc<Self>, tenant: &Tenant, sandbox: &str) -> Result<Sandbox> {
         let found = self.sandboxes.find(tenant, sandbox).await?;
         let (claim, mut record) = self.sandboxes.claim(&found.id).await?;
-        let prepared =
-            self.prepare(&mut record, self.boots.ticket(tenant)?, Vec::new(), &|_| {}).await?;
+        let prepared = self.prepare(self.begin(tenant)?, &mut record, Vec::new(), &|_| {}).await?;
         record.status.set_state(State::Starting);
         record.status.stop_cause = None;
         uncancelled(async move {
@@ -55,14 +57,19 @@ impl Core {
         .await
     }
 
+    pub(super) fn begin(&self, tenant: &Tenant) -> Result<Begun> {
+        Ok(Begun(self.boots.ticket(tenant)?, Timeline::begin()))
+    }
+
     /// Also notes in `record` how the sandbox will run.
     pub(super) async fn prepare(
         &self,
+        Begun(ticket, mut timeline): Begun,
         record: &mut Record,
-        ticket: Ticket,
         files: Vec<InitialFile>,
         observe: Observer<'_>,
     ) -> Result<Prepared> {
+        timeline.end("image");
         let (spec, root) = (&record.spec, record.image(&record.spec.image)?);
         spec::admit(spec, &self.config)?;
         let Layout { blobs, lowers, upper, mounts, shares } = Layout::of(record)?;
@@ -95,6 +102,7 @@ impl Core {
         let report = fetch_reporter(&record.pinned_images()?, observe);
         let pin = self.reserve(&blobs).await?;
         let plan = self.cache.prepare(&record.tenant, root.digest, &blobs, mode, &report).await?;
+        timeline.end("fetch");
 
         record.status.image_digest = root.digest.to_string();
         record.status.emulated = vmm.emulates();
@@ -126,7 +134,7 @@ impl Core {
         let (sandboxes, id, config) =
             (self.sandboxes.root().into(), record.id.clone(), self.config.clone());
         Ok(Prepared {
-            launch: Launch { sandboxes, id, config, hardware, blobs: plan, commands },
+            launch: Launch { sandboxes, id, config, hardware, blobs: plan, commands, timeline },
             boot,
             machine,
             _held: (ticket, pin),
@@ -138,9 +146,9 @@ impl Core {
         self: &Arc<Self>,
         claim: Claim,
         mut record: Record,
-        prepared: Prepared,
+        mut prepared: Prepared,
     ) -> Result<(Sandbox, Tether)> {
-        let Prepared { launch, boot, .. } = &prepared;
+        let Prepared { launch, boot, .. } = &mut prepared;
         let hold = async {
             if !record.status.lazy {
                 self.try_to_hold_images(&record).await;
@@ -155,6 +163,7 @@ impl Core {
                 blocking(move || disk::keep_raw(&disk)).await?;
             }
             let turn = self.boots.turn().await;
+            launch.timeline.end("queue");
             let mut tether = launch.spawn(boot, &claim).await?;
             let keep_turn = async {
                 let _turn = turn;
@@ -174,7 +183,10 @@ impl Core {
         };
         let error = match tokio::join!(booted, hold).0 {
             Ok((sandbox, tether)) => match sandbox.stop_cause {
-                None => return Ok((sandbox, tether)),
+                None => {
+                    launch.timeline.publish(&sandbox.start_phases);
+                    return Ok((sandbox, tether));
+                }
                 Some(cause) => failure(cause),
             },
             Err(error) => {

@@ -44,11 +44,7 @@ impl Sandboxes {
                 return Ok(None);
             }
             let all: Vec<_> = this.records()?.collect();
-            let is_namesake =
-                |it: &Record| (&it.tenant, &it.spec.name) == (&record.tenant, &record.spec.name);
-            if !record.spec.name.is_empty() && all.iter().any(is_namesake) {
-                return Err(Error::NameInUse(record.spec.name));
-            }
+            record.check_name(&all)?;
             admit(&record, &all)?;
             let Some(claim) = this.try_claim(&record.id, true)? else { return Ok(None) };
             let created = claim.create(&record);
@@ -95,7 +91,7 @@ impl Sandboxes {
     }
 
     /// Makes checking for a name or for room, and taking it, one step.
-    fn lock_registry(&self) -> Result<File> {
+    pub(super) fn lock_registry(&self) -> Result<File> {
         File::open(&self.root).and_then(|root| root.lock().map(|()| root)).at("lock", &self.root)
     }
 

@@ -11,6 +11,7 @@
 
 mod changes;
 mod claim;
+mod host;
 mod record;
 pub(crate) mod stored;
 
@@ -28,6 +29,7 @@ use tokio::net::UnixListener;
 pub(crate) use self::{
     changes::Changes,
     claim::{Admit, Claim},
+    host::HostFile,
     record::{Record, SandboxId},
     stored::Durability,
 };
@@ -121,8 +123,8 @@ impl Sandboxes {
         Ok(self.records()?.find(|record| record.tenant == *tenant && record.spec.name == name))
     }
 
-    /// One unreadable record must not hide the others. Asking for it by ID gives its error.
-    fn records(&self) -> Result<impl Iterator<Item = Record>> {
+    /// One unreadable record must not hide the others. Asking for it by ID gives its error. This blocks.
+    pub fn records(&self) -> Result<impl Iterator<Item = Record>> {
         let readable = |id| self.read_now(&id).inspect_err(|error| tracing::warn!(%error)).ok()?;
         Ok(self.ids()?.into_iter().filter_map(readable))
     }

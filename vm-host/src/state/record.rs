@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, path::Path, time::SystemTime};
 
 use bytes::Bytes;
-use lamina_blobstore::{ImageRecord, Tenant};
+use lamina_blobstore::{HostId, ImageRecord, Subject, Tenant};
 use lamina_proto::{
     inner::v1::SandboxRecord,
     v1::{Sandbox, SandboxSpec, StopCause, sandbox::State, stop_cause::Kind},
@@ -15,32 +15,36 @@ use sha2::{Digest, Sha256};
 use super::{Durability, stored};
 use crate::error::{Context, Error, Result};
 
-const ID_BYTES: usize = 12;
-
-/// Lowercase hex, so safe as a file name.
+/// Lowercase hex, so safe as a file name. It ends with the ID of its host.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct SandboxId(String);
 
 impl SandboxId {
-    pub fn random() -> Result<Self> {
-        let mut bytes = [0; ID_BYTES];
-        getrandom(&mut bytes, GetRandomFlags::empty()).doing(|| "draw an ID")?;
-        Ok(Self(hex::encode(bytes)))
+    pub fn random(host: HostId) -> Result<Self> {
+        Ok(Self::new(&random::<{ HostId::SANDBOX_BYTES }>()?, host))
     }
 
     /// A retry leads to the same ID, so it finds the first try's sandbox with no index.
-    pub fn for_request(tenant: &Tenant, request_id: &str) -> Self {
-        Self(hex::encode(&Sha256::digest(format!("{tenant}/{request_id}"))[..ID_BYTES]))
+    pub fn for_request(host: HostId, tenant: &Tenant, request_id: &str) -> Self {
+        Self::new(&Sha256::digest(format!("{tenant}/{request_id}"))[..HostId::SANDBOX_BYTES], host)
+    }
+
+    fn new(own: &[u8], host: HostId) -> Self {
+        Self(format!("{}{host}", hex::encode(own)))
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        let is_digit = |c| matches!(c, '0'..='9' | 'a'..='f');
-        (text.len() == 2 * ID_BYTES && text.chars().all(is_digit)).then(|| Self(text.into()))
+        HostId::of_sandbox(text).map(|_| Self(text.into()))
     }
 
     pub fn as_str(&self) -> &str {
         &self.0
     }
+}
+
+pub(super) fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom(&mut bytes[..], GetRandomFlags::empty()).doing(|| "draw an ID").map(|_| bytes)
 }
 
 impl fmt::Display for SandboxId {
@@ -56,7 +60,9 @@ pub(crate) struct Record {
     pub spec: SandboxSpec,
     /// What callers see, but for the ID and the spec.
     pub status: Sandbox,
+    pub request_id: String,
     pub request_hash: Bytes,
+    pub booked: bool,
     pub tethered: bool,
     /// Left as JSON, since most calls never look inside.
     pub images: BTreeMap<String, Bytes>,
@@ -66,6 +72,7 @@ pub(crate) struct Record {
 impl Record {
     pub fn new(id: SandboxId, tenant: Tenant, spec: SandboxSpec) -> Self {
         let status = Sandbox {
+            host_id: HostId::of_sandbox(id.as_str()).map(|it| it.to_string()).unwrap_or_default(),
             state: State::Starting.into(),
             create_time: Some(SystemTime::now().into()),
             ..Sandbox::default()
@@ -75,7 +82,9 @@ impl Record {
             tenant,
             spec,
             status,
+            request_id: String::new(),
             request_hash: Bytes::new(),
+            booked: false,
             tethered: false,
             images: BTreeMap::new(),
             pack_bytes: 0,
@@ -94,6 +103,22 @@ impl Record {
     pub fn is_in_run_of(&self, earlier: &Self) -> bool {
         matches!(self.state(), State::Running | State::Stopping)
             && self.status.start_time == earlier.status.start_time
+    }
+
+    /// Fails if another of its tenant's sandboxes among `all` has its name.
+    pub fn check_name(&self, all: &[Self]) -> Result<()> {
+        let name = &self.spec.name;
+        let has_it =
+            |it: &Self| it.id != self.id && it.tenant == self.tenant && it.spec.name == *name;
+        if !name.is_empty() && all.iter().any(has_it) {
+            return Err(Error::NameInUse(name.clone()));
+        }
+        Ok(())
+    }
+
+    /// What it has booked in the store, or is about to.
+    pub fn subjects(&self) -> Vec<Subject<'_>> {
+        if self.booked { Subject::of(&self.request_id, &self.spec.name) } else { Vec::new() }
     }
 
     pub fn public(&self) -> Sandbox {
@@ -142,18 +167,19 @@ impl Record {
 
     pub(super) fn read(path: &Path) -> Result<Option<Self>> {
         let Some(stored) = stored::read::<SandboxRecord>(path)? else { return Ok(None) };
-        let SandboxRecord { sandbox, tenant, request_hash, tethered, images, pack_bytes } = stored;
-        let mut status = sandbox.unwrap_or_default();
-        match (SandboxId::parse(&status.id), tenant.parse(), status.spec.take()) {
+        let mut status = stored.sandbox.unwrap_or_default();
+        match (SandboxId::parse(&status.id), stored.tenant.parse(), status.spec.take()) {
             (Some(id), Ok(tenant), Some(spec)) => Ok(Some(Self {
                 id,
                 tenant,
                 spec,
                 status,
-                request_hash,
-                tethered,
-                images,
-                pack_bytes,
+                request_id: stored.request_id,
+                request_hash: stored.request_hash,
+                booked: stored.booked,
+                tethered: stored.tethered,
+                images: stored.images,
+                pack_bytes: stored.pack_bytes,
             })),
             _ => Err(Error::Damaged(path.into(), "it lacks its ID, tenant or spec".into())),
         }
@@ -163,7 +189,9 @@ impl Record {
         let stored = SandboxRecord {
             sandbox: Some(self.public()),
             tenant: self.tenant.to_string(),
+            request_id: self.request_id.clone(),
             request_hash: self.request_hash.clone(),
+            booked: self.booked,
             tethered: self.tethered,
             images: self.images.clone(),
             pack_bytes: self.pack_bytes,

@@ -20,7 +20,7 @@ use tonic::transport::Channel;
 use super::{Agent, Launch, ports::Ports};
 use crate::{
     error::{Context, Error, Result},
-    sandbox::spec,
+    sandbox::{Timeline, spec},
     task::blocking,
     vm::{Console, Nic, Vm},
 };
@@ -69,8 +69,11 @@ impl Resources {
         spec: &SandboxSpec,
         request: BootRequest,
         stall: Duration,
+        timeline: &mut Timeline,
     ) -> Result<Channel> {
+        timeline.end("vmm");
         let channel = self.vm.connect(AGENT_PATIENCE.saturating_add(stall)).await?;
+        timeline.end("kernel");
         let mut entropy = vec![0; 64];
         getrandom(&mut entropy[..], GetRandomFlags::empty()).doing(|| "draw a seed")?;
         let request = BootRequest {

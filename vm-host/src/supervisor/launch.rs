@@ -24,6 +24,7 @@ use crate::{
     Config,
     error::{Context, Result},
     process::CommandDefaults,
+    sandbox::Timeline,
     state::{Claim, SUPERVISOR_LOG, SandboxId},
     task::blocking,
     vm::Hardware,
@@ -37,6 +38,7 @@ pub(crate) struct Launch {
     pub hardware: Hardware,
     pub blobs: lamina_cache::Plan,
     pub commands: CommandDefaults,
+    pub timeline: Timeline,
 }
 
 impl Launch {

@@ -40,6 +40,7 @@ pub(super) enum Order {
     /// With no grace, the VM is killed at once.
     Stop {
         grace: Option<Duration>,
+        drained: bool,
     },
     Extend(ExtendSandboxRequest, oneshot::Sender<Result<Sandbox>>),
 }
@@ -157,7 +158,7 @@ impl Lifecycle {
         tokio::select! {
             biased;
             error = blobs.failure() => Err(error.into()),
-            channel = resources.boot(&self.record.spec, request, stall) => Ok((channel?, table)),
+            channel = resources.boot(&self.record.spec, request, stall, &mut self.launch.timeline) => Ok((channel?, table)),
             () = sleep(deadline) => {
                 Err(Error::Boot(format!("the guest did not come up within {}", humantime::format_duration(deadline))))
             }
@@ -174,7 +175,9 @@ impl Lifecycle {
         inbox: &mut mpsc::Receiver<Order>,
     ) -> Result<Ending> {
         let mut terminate = signal(SignalKind::terminate()).doing(|| "listen for signals")?;
+        self.launch.timeline.end("root");
         let mut running = self.record.clone();
+        running.status.start_phases = self.launch.timeline.phases();
         running.status.set_state(State::Running);
         running.status.start_time = Some(SystemTime::now().into());
         running.status.expire_time = from_now(running.spec.lifetime);
@@ -197,7 +200,8 @@ impl Lifecycle {
                 () = when(lifetime.map(sleep)) => Ending::new(Kind::Expired, "its lifetime ended", gently),
                 () = when(idle_timeout.map(|span| activity.idle_for(span))) => Ending::new(Kind::Idle, "it was idle", gently),
                 Some(order) = inbox.recv() => match order {
-                    Order::Stop { grace } => Ending::new(Kind::Requested, "it was asked to stop", grace),
+                    Order::Stop { grace, drained: true } => Ending::new(Kind::Drained, "its host was drained", grace),
+                    Order::Stop { grace, .. } => Ending::new(Kind::Requested, "it was asked to stop", grace),
                     Order::Extend(request, reply) => {
                         // A caller that has gone needs no answer.
                         drop(reply.send(self.extend(&request).await));
@@ -232,7 +236,7 @@ impl Lifecycle {
             grace: grace.try_into().ok(),
         };
         let kill_ordered = async {
-            while !matches!(inbox.recv().await, None | Some(Order::Stop { grace: None })) {}
+            while !matches!(inbox.recv().await, None | Some(Order::Stop { grace: None, .. })) {}
         };
         tokio::select! {
             answer = timeout(grace.saturating_add(FLUSH_TIMEOUT), agent.shutdown(request)) => {

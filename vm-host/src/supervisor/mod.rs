@@ -46,7 +46,7 @@ pub fn run_if_helper() {
     if std::env::args_os().next().is_none_or(|name| name != NAME) {
         return;
     }
-    lamina_service::logging::init("warn");
+    lamina_service::telemetry::log_only();
     let result =
         supervise().inspect_err(|error| tracing::error!("{}", lamina_proto::describe(error)));
     std::process::exit(result.is_err().into());

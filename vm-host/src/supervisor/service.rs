@@ -168,8 +168,9 @@ impl SupervisorService for Supervisor {
     }
 
     async fn stop(&self, request: Request<StopRequest>) -> Reply<()> {
+        let StopRequest { grace, drained } = request.into_inner();
         // A closed inbox means that the sandbox is nearly down already.
-        drop(self.orders.send(Order::Stop { grace: duration(request.into_inner().grace) }).await);
+        drop(self.orders.send(Order::Stop { grace: duration(grace), drained }).await);
         Ok(Response::new(()))
     }
 }

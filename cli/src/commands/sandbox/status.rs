@@ -7,7 +7,7 @@ use lamina_proto::v1::{
 
 use crate::{
     args::values,
-    client::{Client, all_pages},
+    client::{Client, all_pages, check_complete},
     commands::Format,
     output::{self, Table, json, words},
 };
@@ -42,12 +42,14 @@ impl List {
             states: self.state.into_iter().map(|state| state as i32).collect(),
             ..Default::default()
         };
+        let mut unreachable = Vec::new();
         let sandboxes = all_pages(async |page_token| {
             let page = client
                 .sandboxes()
                 .list_sandboxes(ListSandboxesRequest { page_token, ..filter.clone() })
                 .await?
                 .into_inner();
+            unreachable.extend(page.unreachable);
             Ok((page.sandboxes, page.next_page_token))
         });
         let sandboxes = sandboxes.await?;
@@ -62,7 +64,7 @@ impl List {
             )
             .print()?;
         }
-        Ok(())
+        check_complete(unreachable)
     }
 }
 

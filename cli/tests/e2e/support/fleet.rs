@@ -1,10 +1,11 @@
-//! `lamina-builder` and `lamina-host` as processes of their own, on Unix sockets beside a home.
+//! The services as processes of their own, on Unix sockets beside a home.
 
 use std::fs;
 
 use super::{Home, Program, Running};
 
 const BUILDER: &str = env!("CARGO_BIN_EXE_lamina-builder");
+const GATEWAY: &str = env!("CARGO_BIN_EXE_lamina-gateway");
 pub const HOST: &str = env!("CARGO_BIN_EXE_lamina-host");
 
 impl Home {
@@ -29,6 +30,13 @@ impl Home {
         let settings =
             format!("builders = {builders:?}\nhome = {:?}\nallow_emulation = true", self.path());
         self.service(program, "host", &settings)
+    }
+
+    /// A gateway with one source of hosts, and a TOML list of builders.
+    pub fn gateway(&self, name: &str, hosts: &str, builders: &str) -> Program {
+        let settings =
+            format!("hosts = [{hosts:?}]\nbuilders = {builders}\nhealth_interval = '1s'");
+        self.service(GATEWAY, name, &settings)
     }
 
     /// A CLI with no store and no kernel, so that all it does goes through the host.

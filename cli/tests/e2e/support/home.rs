@@ -103,11 +103,11 @@ impl Home {
         self.program(LAMINA, args)
     }
 
-    /// Any program, with this home's variables and none of the developer's own for Lamina or AWS.
+    /// Any program, with this home's variables and none of the developer's own settings.
     pub fn program(&self, program: impl AsRef<OsStr>, args: &[&str]) -> Program {
         let is_theirs = |name: &OsString| {
             name != "LAMINA_LOG"
-                && ["LAMINA_", "AWS_"]
+                && ["LAMINA_", "AWS_", "OTEL_"]
                     .iter()
                     .any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
         };
@@ -116,6 +116,7 @@ impl Home {
             .with(|command| theirs.fold(command, |command, name| command.env_remove(name)))
             .env("LAMINA_HOME", &self.path)
             .env("DOCKER_CONFIG", self.scratch("docker"))
+            .env("XDG_CONFIG_HOME", self.scratch("config"))
             .env("AWS_EC2_METADATA_DISABLED", "true")
             .with(|command| command.envs(&self.variables))
     }

@@ -30,7 +30,9 @@ fn calls(sandbox: &str, image: &Layout) -> Vec<(&'static str, Value, Option<Reas
     vec![
         ("BuilderService/CommitImage", json!({ "header": { "name": "x", "base_digests": [image.digest] } }), denied),
         ("BuilderService/ImportImage", import.clone(), denied),
+        ("BuilderService/PlanImage", by_digest.clone(), denied),
         ("BuilderService/PrepareImage", by_digest.clone(), denied),
+        ("BuilderService/PrepareLayer", json!({ "image": by_digest }), denied),
         ("BuilderService/PushImage", push.clone(), denied),
         ("BuilderService/UploadLayer", upload.clone(), denied),
 
@@ -45,6 +47,11 @@ fn calls(sandbox: &str, image: &Layout) -> Vec<(&'static str, Value, Option<Reas
         ("FileService/StatFile", file.clone(), hidden),
         ("FileService/WriteFile", json!({ "target": file }), hidden),
         ("FileService/WriteTree", json!({ "target": file }), hidden),
+
+        ("HostService/DrainHost", json!({}), denied),
+        ("HostService/GetHost", json!({}), denied),
+        ("HostService/ListHosts", json!({}), denied),
+        ("HostService/UndrainHost", json!({}), denied),
 
         ("ImageService/DeleteImage", named.clone(), absent),
         ("ImageService/GetImage", named, absent),
@@ -88,9 +95,15 @@ fn every_method() -> BTreeSet<String> {
 
 impl Fleet {
     /// The reason that the call fails for, and all that it printed.
-    fn call(&self, headers: &[&str], method: &str, request: &Value) -> (Option<Reason>, String) {
+    fn call(
+        &self,
+        front: &str,
+        headers: &[&str],
+        method: &str,
+        request: &Value,
+    ) -> (Option<Reason>, String) {
         let is_builders = method.starts_with("Builder");
-        let address = if is_builders { &self.builder_address } else { &self.host_address };
+        let address = if is_builders { &self.builder_address } else { front };
         let outcome = Program::new("grpcurl", &["-cacert", "ca.pem", "-format-error"])
             .args(&["-protoset", "lamina.protoset", "-protoset", "errors.protoset"])
             .args(&Vec::from_iter(headers.iter().flat_map(|header| ["-H", header])))
@@ -105,11 +118,21 @@ impl Fleet {
 }
 
 #[test]
-fn every_call_needs_an_identity_and_stays_within_its_tenant() {
+fn every_call_to_a_host_needs_an_identity_and_stays_within_its_tenant() {
     let fleet = Fleet::start(Home::new());
+    check_every_call(&fleet, &fleet.host, &fleet.host_address);
+}
+
+#[test]
+fn so_does_every_call_to_a_gateway() {
+    let fleet = Fleet::start(Home::new());
+    check_every_call(&fleet, &fleet.gateway, &fleet.gateway_address);
+}
+
+fn check_every_call(fleet: &Fleet, front: &Running, address: &str) {
     fs::write(fleet.file("lamina.protoset"), lamina_proto::v1::DESCRIPTORS).unwrap();
     fs::write(fleet.file("errors.protoset"), tonic_types::pb::FILE_DESCRIPTOR_SET).unwrap();
-    let ann = fleet.with_token("ann");
+    let ann = fleet.with_token("ann").env("LAMINA_SERVER", format!("https://{address}"));
     let image = ann.layout(&Image::busybox());
     ann.lamina(&["image", "pull", "--name", IMAGE, &image.name()]).ok();
     let sandbox = ann.create(&["--name", "hers", "--upper", "disk"], IMAGE);
@@ -121,24 +144,24 @@ fn every_call_needs_an_identity_and_stays_within_its_tenant() {
     assert_eq!(BTreeSet::from_iter(calls.iter().map(|call| call.0.to_owned())), every_method());
     let bob = "authorization: Bearer bob";
     for (method, request, expected) in &calls {
-        let reason = |headers| fleet.call(headers, method, request).0;
+        let reason = |headers| fleet.call(address, headers, method, request).0;
         assert_eq!(reason(&[]), Some(Unauthenticated), "{method}");
         assert_eq!(
-            fleet.call(&[bob, "lamina-tenant: ann"], method, request).0,
+            fleet.call(address, &[bob, "lamina-tenant: ann"], method, request).0,
             Some(AccessDenied),
             "{method}"
         );
-        let (reason, output) = fleet.call(&[bob], method, request);
+        let (reason, output) = fleet.call(address, &[bob], method, request);
         assert_eq!(reason, *expected, "{method}");
         assert!(!secrets.iter().any(|secret| output.contains(secret)), "{method}: {output}");
         if expected.is_none() {
-            let (_, hers) = fleet.call(&["authorization: Bearer ann"], method, request);
+            let (_, hers) = fleet.call(address, &["authorization: Bearer ann"], method, request);
             assert!(secrets.iter().any(|secret| hers.contains(secret)), "{method}: {hers}");
         }
     }
     assert_eq!(sandbox.command("ps", &["--json"]).json()[0]["exit"], Value::Null);
 
-    let log = fleet.host.stderr() + &fleet.builder.stderr();
+    let log = front.stderr() + &fleet.builder.stderr();
     let has_line =
         |parts: &[&str]| log.lines().any(|line| parts.iter().all(|it| line.contains(it)));
     let reads = ["Get", "List", "Watch", "Read", "Stat"];
@@ -146,7 +169,8 @@ fn every_call_needs_an_identity_and_stays_within_its_tenant() {
         let name = method.split('/').nth(1).unwrap();
         let outcome = format!("outcome={:?}", reason.map_or("OK", Reason::token));
         let line = [&format!("method={name:?}"), r#"identity="bob" tenant="bob""#, &outcome];
-        assert_eq!(has_line(&line), !reads.iter().any(|verb| name.starts_with(verb)), "{method}");
+        let is_read = reads.iter().any(|verb| name.starts_with(verb));
+        assert_eq!(has_line(&line), !is_read || *reason == Some(AccessDenied), "{method}");
     }
     let subject = format!("subject={:?}", sandbox.id);
     assert!(has_line(&["CreateSandbox", r#"tenant="ann""#, &subject, r#""OK""#]), "{log}");

@@ -10,10 +10,12 @@ use lamina_blobstore::Digest;
 
 use crate::support::{Home, Program, Running, free_port};
 
-/// A builder and a host on TLS. Each tenant's token is its name, and services have certificates.
+/// A builder, a host and a gateway on TLS. Each tenant's token is its name, and services have certificates.
 struct Fleet {
+    gateway: Running,
     host: Running,
     builder: Running,
+    gateway_address: String,
     host_address: String,
     builder_address: String,
     home: Home,
@@ -21,12 +23,13 @@ struct Fleet {
 
 impl Fleet {
     fn start(home: Home) -> Self {
-        let [host_address, builder_address] =
-            [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
+        let [gateway_address, host_address, builder_address] =
+            [(); 3].map(|()| format!("127.0.0.1:{}", free_port()));
         let file = |name: &str| home.scratch(name);
         issue(&home, "ca", None);
-        issue(&home, "server", Some(("ca", "IP:127.0.0.1")));
+        issue(&home, "server", Some(("ca", "IP:127.0.0.1,DNS:localhost")));
         issue(&home, "host", Some(("ca", "URI:spiffe://test/host")));
+        issue(&home, "gateway", Some(("ca", "URI:spiffe://test/gateway")));
         issue(&home, "admin", Some(("ca", "DNS:admin.test")));
         fs::write(file("identities.toml"), identities(&["ann", "bob"])).unwrap();
 
@@ -47,7 +50,14 @@ impl Fleet {
             // Audit lines must not depend on this.
             .env("LAMINA_LOG", "warn,lamina=info")
             .serve();
-        Self { host, builder, host_address, builder_address, home }
+        let hosts = format!("dns+https://{}", host_address.replace("127.0.0.1", "localhost"));
+        let gateway = home.gateway("gateway", &hosts, &format!("['https://{builder_address}']"));
+        let gateway = secure(gateway, "LAMINA_GATEWAY", &gateway_address)
+            .env("LAMINA_GATEWAY_CLIENT__CA_FILE", file("ca.pem"))
+            .env("LAMINA_GATEWAY_CLIENT__CERT_FILE", file("gateway.pem"))
+            .env("LAMINA_GATEWAY_CLIENT__KEY_FILE", file("gateway.key"))
+            .serve();
+        Self { gateway, host, builder, gateway_address, host_address, builder_address, home }
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -81,7 +91,8 @@ fn identities(tenants: &[&str]) -> String {
     });
     let host = entry("host", "role = 'service'\ncertificate_name = 'spiffe://test/host'");
     let admin = entry("admin", "role = 'admin'\ncertificate_name = 'admin.test'");
-    tenants.chain([host, admin]).collect()
+    let gateway = entry("gateway", "role = 'admin'\ncertificate_name = 'spiffe://test/gateway'");
+    tenants.chain([host, gateway, admin]).collect()
 }
 
 /// Writes `NAME.pem` and `NAME.key`: a CA, or else a certificate from a CA for an alternative name.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{Attachment, launch::Launcher, wire::Hello};
-use crate::{Cache, ErrorKind, OnProgress, Pin, Result};
+use crate::{Cache, ErrorKind, OnProgress, Pin, Result, metrics::Event};
 
 const PARALLEL_BLOBS: usize = 8;
 const FILL_POLL: Duration = Duration::from_secs(1);
@@ -76,8 +76,9 @@ impl Cache {
                 FetchMode::Eager => false,
                 FetchMode::Lazy => true,
             };
-            if wanted && !self.is_whole(blob).await? { &mut lazy } else { &mut eager }
-                .push(blob.clone());
+            let is_whole = self.is_whole(blob).await?;
+            if is_whole { Event::Hit(blob.size) } else { Event::Miss }.count();
+            if wanted && !is_whole { &mut lazy } else { &mut eager }.push(blob.clone());
         }
 
         let hello = Hello::new(tenant.clone(), image, lazy.clone());

@@ -13,6 +13,7 @@ use crate::{
     Error, ErrorKind, Result, blocking,
     fuse::{NodeId, Operation, Reply, Request, Session},
     lock,
+    metrics::Event,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(20);
@@ -39,10 +40,14 @@ impl Server {
         };
         // A killed thread cannot exit until its request is answered. Any other that wants the same
         // page then asks for it again.
+        let began = Instant::now();
         let reply = tokio::select! {
             reply = work => reply,
             () = requester.killed() => Reply::Failure,
         };
+        if matches!(reply, Reply::Data(_)) {
+            Event::Fault(began.elapsed()).count();
+        }
         if let Err(error) = session.reply(&request, reply) {
             tracing::error!(%error, "cannot answer a request");
         }

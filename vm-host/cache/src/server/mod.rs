@@ -30,7 +30,7 @@ use crate::{
     Cache, Error, Result,
     fuse::{Connection, NodeId, Privilege, Session},
     lazy::{HELPER_ARGUMENT, Settings},
-    lock, sys,
+    lock, metrics, sys,
 };
 
 /// If this process was started as a fault server, serves and exits. Call it before any thread starts.
@@ -54,6 +54,7 @@ fn run(settings: &[u8]) -> io::Result<()> {
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
     let privilege =
         Privilege::acquire().map_err(|e| Error::unsupported(format_args!("it may not mount: {e}")));
+    metrics::send_to_host(&cache)?;
     let listener = io::stdin().as_fd().try_clone_to_owned()?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

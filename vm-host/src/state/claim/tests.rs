@@ -21,7 +21,11 @@ fn anything(_: &Record, _: &[Record]) -> Result<()> {
 
 fn starting(name: &str) -> Record {
     let spec = SandboxSpec { name: name.into(), ..SandboxSpec::default() };
-    Record::new(SandboxId::random().unwrap(), Tenant::default(), spec)
+    Record::new(
+        SandboxId::random(lamina_blobstore::HostId([0; _])).unwrap(),
+        Tenant::default(),
+        spec,
+    )
 }
 
 fn running(name: &str) -> Record {

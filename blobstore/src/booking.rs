@@ -1,0 +1,129 @@
+//! Which host has a name or a request ID, so that a fleet makes one sandbox for each.
+//!
+//! A booking is made only by the host that it names, and removed only by that host.
+
+use std::{fmt, str::FromStr};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, ParseError, Result, Store, Tenant, key::Key, record, serde_as_text};
+
+/// Names a host's home. Each of its sandboxes' IDs ends with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HostId(pub [u8; 6]);
+
+impl HostId {
+    /// The bytes of a sandbox's ID that come before its host's.
+    pub const SANDBOX_BYTES: usize = 10;
+
+    /// The host of a sandbox, if `text` is a sandbox's ID.
+    pub fn of_sandbox(text: &str) -> Option<Self> {
+        let (own, host) = text.split_at_checked(2 * Self::SANDBOX_BYTES)?;
+        host.parse().ok().filter(|_| is_lowercase_hex(own))
+    }
+}
+
+fn is_lowercase_hex(text: &str) -> bool {
+    text.chars().all(|c| matches!(c, '0'..='9' | 'a'..='f'))
+}
+
+impl FromStr for HostId {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let mut id = [0; _];
+        let is_valid = is_lowercase_hex(text) && hex::decode_to_slice(text, &mut id).is_ok();
+        let invalid = || ParseError::new("host ID", text, "expected 12 lowercase hex digits");
+        is_valid.then_some(Self(id)).ok_or_else(invalid)
+    }
+}
+
+impl fmt::Display for HostId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+serde_as_text!(HostId);
+
+/// What only one of a tenant's sandboxes may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Subject<'a> {
+    /// A request ID.
+    Request(&'a str),
+    /// A name.
+    Name(&'a str),
+}
+
+impl<'a> Subject<'a> {
+    /// Those of a sandbox that are not empty. A retry must find its own sandbox before it finds its
+    /// name taken, so the request ID comes first.
+    pub fn of(request_id: &'a str, name: &'a str) -> Vec<Self> {
+        let all = [Self::Request(request_id), Self::Name(name)];
+        all.into_iter().filter(|it| !matches!(it, Self::Request("") | Self::Name(""))).collect()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Booking {
+    host: HostId,
+}
+
+impl Store {
+    /// The host that has booked `subject`.
+    pub async fn booking(&self, tenant: &Tenant, subject: Subject<'_>) -> Result<Option<HostId>> {
+        let booking = self.backend.get_record(&Key::booking(tenant, subject)).await?;
+        Ok(booking.map(|Booking { host }| host))
+    }
+
+    /// Books `subject` for `host`, unless another has it that is not `lost`. Says who has it then.
+    pub async fn book(
+        &self,
+        tenant: &Tenant,
+        subject: Subject<'_>,
+        host: HostId,
+        lost: &[HostId],
+    ) -> Result<HostId> {
+        const ATTEMPTS: usize = 8;
+        let key = Key::booking(tenant, subject);
+        let json = record::encode(&key, &Booking { host })?;
+        let mut replaced = None;
+        for _ in 0..ATTEMPTS {
+            if self.backend.swap(&key, replaced.take(), json.clone()).await? {
+                return Ok(host);
+            }
+            if let Some((found, tag)) = self.backend.get_tagged(&key).await? {
+                let Booking { host: holder } = record::decode(&key, &found)?;
+                if !lost.contains(&holder) {
+                    return Ok(holder);
+                }
+                replaced = Some(tag);
+            }
+        }
+        Err(Error::unavailable(self.location(), format_args!("{key} keeps changing")))
+    }
+
+    /// Removes the booking of `subject`, if it is that of `host`.
+    pub async fn unbook(&self, tenant: &Tenant, subject: Subject<'_>, host: HostId) -> Result<()> {
+        if self.booking(tenant, subject).await? == Some(host) {
+            self.backend.delete(&Key::booking(tenant, subject)).await?;
+        }
+        Ok(())
+    }
+
+    /// Tries whether bookings would hold. Some S3 servers ignore a write's conditions.
+    pub async fn honours_conditions(&self, host: HostId) -> Result<bool> {
+        let (key, backend) = (Key::probe(host), &self.backend);
+        let swap = |replaced, content| backend.swap(&key, replaced, Bytes::from_static(content));
+        backend.delete(&key).await?;
+        swap(None, b"first").await?;
+        let tag = backend.get_tagged(&key).await?.map(|(_, tag)| tag);
+        swap(tag.clone(), b"second").await?;
+        swap(None, b"not new").await?;
+        swap(tag, b"stale").await?;
+        // What stands is surer than the answers, which a retried request may have got.
+        let honoured = backend.get(&key).await?.is_some_and(|content| content == "second");
+        backend.delete(&key).await.map(|()| honoured)
+    }
+}

@@ -1,0 +1,37 @@
+//! Names and request IDs, booked by hosts that race.
+
+use futures::future::try_join_all;
+
+use crate::{HostId, Store, Subject, Tenant};
+
+const NAME: Subject<'_> = Subject::Name("a/b");
+
+fn host(number: u8) -> HostId {
+    HostId([number; _])
+}
+
+pub async fn one_of_the_hosts_that_race_gets_a_booking(store: Store) {
+    assert!(store.honours_conditions(host(0)).await.unwrap());
+    let tenant = Tenant::default();
+    let race = async |first: u8, lost: &[HostId]| {
+        let racers = (first..first + 8).map(|number| store.book(&tenant, NAME, host(number), lost));
+        let mut winners = try_join_all(racers).await.unwrap();
+        winners.dedup();
+        assert_eq!(winners, Vec::from_iter(store.booking(&tenant, NAME).await.unwrap()));
+        winners[0]
+    };
+    let winner = race(0, &[]).await;
+    assert_eq!(race(10, &[host(99)]).await, winner);
+    assert_ne!(race(10, &[winner]).await, winner);
+}
+
+pub async fn a_booking_is_its_tenants_and_only_its_host_ends_it(store: Store) {
+    let (ann, bob) = ("ann".parse().unwrap(), "bob".parse().unwrap());
+    store.book(&ann, NAME, host(1), &[]).await.unwrap();
+    assert_eq!(store.booking(&bob, NAME).await.unwrap(), None);
+    assert_eq!(store.booking(&ann, Subject::Request("a/b")).await.unwrap(), None);
+    for (number, left) in [(2, Some(host(1))), (1, None)] {
+        store.unbook(&ann, NAME, host(number)).await.unwrap();
+        assert_eq!(store.booking(&ann, NAME).await.unwrap(), left);
+    }
+}

@@ -1,0 +1,37 @@
+//! What a drain does to new, running and stopped sandboxes.
+
+use super::*;
+use crate::support::eventually;
+
+#[test]
+fn a_drain_turns_creates_away_stops_the_rest_at_its_deadline_and_loses_nothing() {
+    let mut cluster = Cluster::start(&[]);
+    cluster.import("app", &[]);
+    let id = cluster.create_on(0, &["--upper", "disk"], "app").id;
+    assert_eq!(cluster.lamina(&["host", "drain", "0", "--json"]).json()["state"], "draining");
+    cluster.kill_host(0);
+    cluster.start_host(0);
+
+    let client = &cluster.clients[1];
+    let sandbox = Sandbox { home: client, id };
+    assert_eq!(cluster.host_of(&client.create(&[], "app")), 1);
+    sandbox.command("clone", &[]).fails(1, "HOST_DRAINING");
+    sandbox.restart();
+    sandbox.sh("echo kept > /note");
+
+    let drain = ["host", "drain", "0", "--deadline", "1s", "--wait", "--json"];
+    assert_eq!(cluster.lamina(&drain).json()["state"], "drained");
+    assert_eq!(sandbox.stop_cause()["kind"], "drained");
+    sandbox.command("start", &[]).fails(1, "HOST_DRAINING");
+
+    // On its own machine a host needs no name, and no gateway.
+    cluster.machines[1].lamina(&["host", "drain", "--deadline", "0s", "--wait"]).ok();
+    eventually("the gateway sees it", || cluster.host_list()[1]["state"] == "drained");
+    client.run(&[], "app", "true").fails(125, "no host takes sandboxes now [OVERLOADED]");
+
+    cluster.lamina(&["host", "undrain"]).fails(1, "name one");
+    cluster.lamina(&["host", "undrain", "0"]).ok();
+    sandbox.command("start", &[]).ok();
+    assert_eq!(sandbox.sh("cat /note"), "kept");
+    client.run(&[], "app", "true").ok();
+}

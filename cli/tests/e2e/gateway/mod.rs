@@ -1,0 +1,93 @@
+//! Gateways in front of several hosts and builders.
+
+mod bookings;
+mod draining;
+mod placement;
+mod routing;
+mod telemetry;
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::support::{Home, Image, Layer, Program, Running, Sandbox};
+
+const BUILDERS: [&str; 2] = ["builder-0", "builder-1"];
+const GATEWAYS: [&str; 2] = ["gateway-0", "gateway-1"];
+
+/// Two of each service, on Unix sockets. The hosts are named `0` and `1`, and listed in a file.
+struct Cluster {
+    hosts: [Option<Running>; 2],
+    gateways: [Running; 2],
+    builders: [Running; 2],
+    /// A client of each gateway.
+    clients: [Home; 2],
+    machines: [Home; 2],
+    base: Home,
+}
+
+impl Cluster {
+    /// Every program gets `variables`.
+    fn start(variables: &[(&str, &str)]) -> Self {
+        let home = || variables.iter().fold(Home::new(), |home, (name, it)| home.env(name, it));
+        let base = home();
+        let builders = BUILDERS.map(|name| base.builder(name).serve());
+        let machines = ["0", "1"].map(|name| {
+            let machine = home().env("LAMINA_STORE", base.scratch("store"));
+            machine.env("LAMINA_HOST_NAME", format!("{name:?}"))
+        });
+        let hosts = machines.each_ref().map(|machine| Some(serve_host(machine, &base)));
+        let list = base.scratch("hosts");
+        fs::write(&list, machines.each_ref().map(|it| it.socket("host")).join("\n")).unwrap();
+        let source = format!("file:{}", list.display());
+        let gateways =
+            GATEWAYS.map(|name| base.gateway(name, &source, &builder_list(&base)).serve());
+        let clients = GATEWAYS.map(|name| home().env("LAMINA_SERVER", base.socket(name)));
+        Self { hosts, gateways, builders, clients, machines, base }
+    }
+
+    fn lamina(&self, args: &[&str]) -> Program {
+        self.clients[0].lamina(args)
+    }
+
+    /// Imports an image that shares no layer with those of other names.
+    fn import(&self, name: &str, flags: &[&str]) {
+        let layout = self.base.layout(&Image::default().layer(Layer::busybox().file("name", name)));
+        self.lamina(&["image", "pull", "--name", name, &layout.name()]).args(flags).ok();
+    }
+
+    fn host_list(&self) -> Value {
+        self.lamina(&["host", "ls", "--json"]).json()
+    }
+
+    fn host_of(&self, sandbox: &Sandbox<'_>) -> usize {
+        let (hosts, id) = (self.host_list(), sandbox.inspect()["host_id"].take());
+        (0..2).find(|&index| hosts[index]["id"] == id).unwrap()
+    }
+
+    /// A sandbox on the host `index`, by way of draining the other.
+    fn create_on(&self, index: usize, flags: &[&str], image: &str) -> Sandbox<'_> {
+        let other = (1 - index).to_string();
+        self.lamina(&["host", "drain", &other]).ok();
+        let sandbox = self.clients[0].create(flags, image);
+        self.lamina(&["host", "undrain", &other]).ok();
+        assert_eq!(self.host_of(&sandbox), index);
+        sandbox
+    }
+
+    fn kill_host(&mut self, index: usize) {
+        self.hosts[index] = None;
+    }
+
+    fn start_host(&mut self, index: usize) {
+        self.hosts[index] = Some(serve_host(&self.machines[index], &self.base));
+    }
+}
+
+fn serve_host(machine: &Home, base: &Home) -> Running {
+    machine.host(&[]).env("LAMINA_HOST_BUILDERS", builder_list(base)).serve()
+}
+
+fn builder_list(base: &Home) -> String {
+    format!("{:?}", BUILDERS.map(|name| base.socket(name)))
+}

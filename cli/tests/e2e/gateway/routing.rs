@@ -1,0 +1,90 @@
+//! Any gateway reaches any sandbox, and lists cover all hosts.
+
+use lamina_proto::v1::{ListSandboxesRequest, sandbox_service_client::SandboxServiceClient};
+
+use super::*;
+use crate::support::{eventually, noise};
+
+#[test]
+fn calls_and_streams_reach_a_sandbox_by_id_and_by_name() {
+    let cluster = Cluster::start(&[]);
+    cluster.import("app", &[]);
+    let made = cluster.create_on(1, &["--name", "box", "--upper", "disk"], "app");
+    let client = &cluster.clients[1];
+    let [by_id, by_name] = [&*made.id, "box"].map(|id| Sandbox { home: client, id: id.into() });
+
+    let data = noise(1, 3 << 20);
+    by_id.exec(&["-i"], "cat > /data; exit 7").stdin(&data).output().expect(7, "");
+    let copy = client.scratch("copy");
+    client.lamina(&["sandbox", "cp", &by_name.at("/data"), copy.to_str().unwrap()]).ok();
+    assert!(fs::read(&copy).unwrap() == data);
+    client.lamina(&["sandbox", "cp", copy.to_str().unwrap(), &by_name.at("/again")]).ok();
+    by_name.command("commit", &["saved"]).ok();
+    client.run(&[], "saved", "cmp /data /again").ok();
+
+    let clone = Sandbox { home: client, id: by_name.command("clone", &[]).ok() };
+    assert_eq!(clone.sh("cat /name"), "app");
+    by_name.command("rm", &["-f"]).ok();
+    for gone in [by_id, by_name] {
+        gone.command("inspect", &[]).fails(1, "SANDBOX_NOT_FOUND");
+    }
+
+    // A client that dies takes its tethered sandbox along, through the gateway too.
+    let mut run = client.run(&[], "app", "echo up; sleep 1000").spawn();
+    run.wait_for("up");
+    drop(run);
+    eventually("only the clone is left", || {
+        client.lamina(&["sandbox", "ls", "-q"]).ok() == clone.id
+    });
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn lists_and_watches_cover_the_hosts_and_name_those_that_are_down() {
+    let mut cluster = Cluster::start(&[]);
+    cluster.import("app", &[]);
+    let [first, second] = [0, 1].map(|index| cluster.create_on(index, &[], "app").id);
+    let mut watch = cluster.lamina(&["sandbox", "watch"]).spawn();
+    for id in [&first, &second] {
+        watch.wait_for(&format!("{id} running"));
+    }
+
+    let socket = cluster.base.scratch("gateway-1.sock");
+    let mut api = SandboxServiceClient::new(lamina_service::connect(&socket));
+    let mut request = ListSandboxesRequest { page_size: 1, ..Default::default() };
+    for expected in [(&first).min(&second), (&first).max(&second)] {
+        let page = api.list_sandboxes(request.clone()).await.unwrap().into_inner();
+        assert_eq!(Vec::from_iter(page.sandboxes.iter().map(|it| &it.id)), [expected]);
+        request.page_token = page.next_page_token;
+    }
+    assert_eq!(request.page_token, "");
+    let blobs = cluster.lamina(&["cache", "ls", "--json"]).json();
+    let on = |host| blobs.as_array().unwrap().iter().filter(|blob| blob["host"] == host).count();
+    assert_eq!((on("0"), on("1")), (2, 2));
+
+    let mut exec = cluster
+        .lamina(&["sandbox", "exec", &second, "--", "sh", "-c", "echo up; sleep 1000"])
+        .spawn();
+    exec.wait_for("up");
+    cluster.kill_host(1);
+    exec.wait().expect(125, "HOST_UNAVAILABLE");
+    let left_out = "did not answer, and are left out: 1";
+    assert_eq!(cluster.lamina(&["sandbox", "ls", "-q"]).fails(1, left_out).stdout.trim(), first);
+    for verb in ["ls", "prune", "scrub"] {
+        cluster.lamina(&["cache", verb]).fails(1, left_out);
+    }
+    assert_eq!(cluster.host_list()[1]["state"], "unreachable");
+    cluster.lamina(&["image", "inspect", "app"]).ok();
+
+    // Neither a host that is down nor one that discovery has dropped has lost its sandboxes.
+    cluster.lamina(&["sandbox", "inspect", &second]).fails(1, "HOST_UNAVAILABLE");
+    let (list, listed) =
+        (cluster.base.scratch("hosts"), fs::read(cluster.base.scratch("hosts")).unwrap());
+    fs::write(&list, cluster.machines[0].socket("host")).unwrap();
+    eventually("the host is dropped", || cluster.host_list()[1].is_null());
+    cluster.lamina(&["sandbox", "inspect", &second]).fails(1, "HOST_UNAVAILABLE");
+
+    cluster.machines[1].lamina(&["sandbox", "rm", "-f", &second]).ok();
+    cluster.start_host(1);
+    fs::write(&list, listed).unwrap();
+    watch.wait_for(&format!("{second} deleted"));
+}

@@ -1,0 +1,209 @@
+//! Finds a host that takes a new sandbox.
+//!
+//! A booking leads to its host, and else placement leads from one candidate to the next. Only a
+//! refusal moves the search on. After any other failure the sandbox may exist, so the search ends.
+
+use std::sync::{Arc, LazyLock};
+
+use futures::Stream;
+use lamina_blobstore::{HostId, Subject};
+use lamina_proto::{
+    Reason,
+    v1::{
+        CreateSandboxRequest, Sandbox, TetheredSandboxEvent, mount,
+        sandbox_service_client::SandboxServiceClient, tethered_sandbox_event::Event,
+    },
+};
+use lamina_service::{Booking, Connection, access::Caller, limits::Resource, telemetry::SCOPE};
+use opentelemetry::{KeyValue, global, metrics::Counter};
+use tonic::{Request, Result, Status};
+
+use crate::{
+    Core,
+    error::{of_host, of_store},
+    hosts::{self, Host, Whereabouts},
+    placing::Candidates,
+};
+
+/// Bookings that keep changing hands must not hold a call for ever.
+const MAX_TRIES: usize = 16;
+
+static PLACEMENTS: LazyLock<Counter<u64>> = LazyLock::new(|| {
+    let meter = global::meter(SCOPE);
+    meter.u64_counter("lamina.gateway.placements").with_description("Creates sent to hosts").build()
+});
+
+pub(crate) async fn create(
+    core: Arc<Core>,
+    caller: Caller,
+    request: CreateSandboxRequest,
+) -> Result<Sandbox> {
+    let mut search = Search::new(core, caller, request);
+    loop {
+        let (mut host, request) = search.next().await?;
+        match host.create_sandbox(request).await {
+            Ok(sandbox) => return Ok(search.ended_with(sandbox.into_inner())),
+            Err(status) => search.failed(status)?,
+        }
+    }
+}
+
+pub(crate) fn create_tethered(
+    core: Arc<Core>,
+    caller: Caller,
+    request: CreateSandboxRequest,
+) -> impl Stream<Item = Result<TetheredSandboxEvent>> {
+    async_stream::try_stream! {
+        let mut search = Search::new(core, caller, request);
+        let (sandbox, tether) = 'search: loop {
+            let (mut host, request) = search.next().await?;
+            let failure = match host.create_tethered_sandbox(request).await.map(|it| it.into_inner()) {
+                Ok(mut events) => loop {
+                    match events.message().await {
+                        Ok(Some(TetheredSandboxEvent { event: Some(Event::Sandbox(sandbox)) })) => {
+                            break 'search (sandbox, events);
+                        }
+                        Ok(Some(progress)) => yield progress,
+                        Ok(None) => break Status::aborted("it ended the call without a sandbox"),
+                        Err(status) => break status,
+                    }
+                },
+                Err(status) => status,
+            };
+            search.failed(failure)?;
+        };
+        yield TetheredSandboxEvent { event: Some(Event::Sandbox(search.ended_with(sandbox))) };
+        for await event in tether {
+            yield event.map_err(of_host)?;
+        }
+    }
+}
+
+struct Search {
+    core: Arc<Core>,
+    caller: Caller,
+    request: CreateSandboxRequest,
+    terms: Booking,
+    candidates: Option<Candidates>,
+    /// The host that is being tried, where this counts as a create under way.
+    current: Option<(Option<HostId>, Arc<()>)>,
+    refusals: Vec<(Option<HostId>, Status)>,
+    tries: usize,
+}
+
+impl Search {
+    fn new(core: Arc<Core>, caller: Caller, request: CreateSandboxRequest) -> Self {
+        let (terms, candidates, current, refusals, tries) = Default::default();
+        Self { core, caller, request, terms, candidates, current, refusals, tries }
+    }
+
+    /// The host to try and what to send it, or why there is none.
+    async fn next(
+        &mut self,
+    ) -> Result<(SandboxServiceClient<Connection>, Request<CreateSandboxRequest>)> {
+        self.tries += 1;
+        let booked = self.booked_host().await?;
+        // A retry must get its sandbox, though that may be the one that has filled the quota.
+        if self.tries == 1 && !matches!(booked, Some((_, true))) {
+            self.core.check_quota(self.caller.tenant(), &Resource::ALL)?;
+        }
+        let host = match booked {
+            _ if self.tries > MAX_TRIES => None,
+            Some((host, _)) => Some(host).filter(|host| !self.has_refused(host)),
+            None => self.next_candidate().await,
+        };
+        let host = host.ok_or_else(|| self.give_up())?;
+        self.current = Some((host.id, host.begin_create()));
+        let client = SandboxServiceClient::new(host.connection(&self.caller));
+        let client = client.max_decoding_message_size(crate::lists::MAX_ANSWER_BYTES);
+        Ok((client, self.terms.request(self.request.clone())))
+    }
+
+    /// Also says whether it is the request ID that the host has booked.
+    async fn booked_host(&mut self) -> Result<Option<(Arc<Host>, bool)>> {
+        let name = self.request.spec.as_ref().map_or("", |spec| &spec.name);
+        for subject in Subject::of(&self.request.request_id, name) {
+            let booking = self.core.store.booking(self.caller.tenant(), subject).await;
+            let Some(id) = booking.map_err(of_store)? else { continue };
+            match self.core.hosts.locate(id).await {
+                Whereabouts::At(host) => {
+                    return Ok(Some((host, matches!(subject, Subject::Request(_)))));
+                }
+                Whereabouts::Missing => return Err(hosts::missing(id)),
+                Whereabouts::Lost => self.terms.lost.push(id),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn next_candidate(&mut self) -> Option<Arc<Host>> {
+        if self.candidates.is_none() {
+            let images = images_of(&self.request);
+            self.candidates =
+                Some(Candidates::find(&self.core, self.caller.tenant(), &images).await);
+        }
+        loop {
+            let host = self.candidates.as_mut()?.next(&self.core).await?;
+            if !self.has_refused(&host) {
+                return Some(host);
+            }
+        }
+    }
+
+    fn has_refused(&self, host: &Host) -> bool {
+        self.refusals.iter().any(|(id, _)| *id == host.id)
+    }
+
+    /// Passes `status` on, unless the host has made no sandbox and another might.
+    fn failed(&mut self, status: Status) -> Result<()> {
+        use Reason::{
+            BookedElsewhere, HostDraining, HostUnsupported, NoSpace, Overloaded, QuotaExceeded,
+        };
+        let host = self.current.take().and_then(|(id, _)| id);
+        match Reason::of(&status) {
+            Some(BookedElsewhere) => {}
+            Some(Overloaded | HostDraining | HostUnsupported | NoSpace | QuotaExceeded) => {
+                self.refusals.push((host, status));
+            }
+            _ => {
+                count("failed");
+                return Err(of_host(status));
+            }
+        }
+        count("refused");
+        Ok(())
+    }
+
+    fn ended_with(self, sandbox: Sandbox) -> Sandbox {
+        count("took");
+        self.caller.about(&sandbox.id);
+        sandbox
+    }
+
+    /// If any host only lacks room, the caller should try again.
+    fn give_up(&mut self) -> Status {
+        let refusals = self.refusals.drain(..).map(|(_, status)| status);
+        let best = refusals.max_by_key(|status| match Reason::of(status) {
+            Some(Reason::Overloaded) => 2,
+            Some(Reason::HostDraining) => 0,
+            _ => 1,
+        });
+        best.unwrap_or_else(|| Reason::Overloaded.status("no host takes sandboxes now"))
+    }
+}
+
+fn images_of(request: &CreateSandboxRequest) -> Vec<&str> {
+    /// Enough to place by. The host judges how many a sandbox may have.
+    const MOST: usize = 8;
+    let Some(spec) = &request.spec else { return Vec::new() };
+    let mounted = spec.mounts.iter().filter_map(|it| match &it.source {
+        Some(mount::Source::Image(name)) => Some(name),
+        _ => None,
+    });
+    let names = [&spec.image].into_iter().chain(&spec.layer_images).chain(mounted);
+    names.take(MOST).map(String::as_str).collect()
+}
+
+fn count(outcome: &'static str) {
+    PLACEMENTS.add(1, &[KeyValue::new("outcome", outcome)]);
+}

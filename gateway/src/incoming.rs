@@ -1,0 +1,143 @@
+//! The ways in which a gateway can deal with a call.
+
+use std::sync::Arc;
+
+use futures::{Stream, stream};
+use http::{Request, Response, header::CONTENT_TYPE};
+use lamina_blobstore::{HostId, Subject};
+use lamina_proto::{
+    Reason,
+    v1::{GetImageRequest, builder_service_server},
+};
+use lamina_service::{Member, access::Caller, limits::Resource};
+use prost::Message;
+use tonic::{
+    Result,
+    body::Body,
+    codec::{Codec, EncodeBody},
+    metadata::GRPC_CONTENT_TYPE,
+};
+use tonic_prost::ProstCodec;
+
+use crate::{
+    Core,
+    error::{Peer, of_store},
+    hosts::{self, Host, Whereabouts},
+    relay::{self, Call},
+};
+
+type Answer = Result<Response<Body>>;
+
+pub(crate) struct Incoming {
+    core: Arc<Core>,
+    caller: Caller,
+    pub call: Call,
+}
+
+impl Incoming {
+    pub async fn begin(core: Arc<Core>, request: Request<Body>) -> Result<Self> {
+        let (parts, body) = request.into_parts();
+        let (caller, ()) =
+            Caller::of(tonic::Request::from_http(Request::from_parts(parts.clone(), ())))?;
+        Ok(Self { core, caller, call: Call::begin(parts, body).await? })
+    }
+
+    /// Has the gateway answer by itself.
+    pub async fn answer<Q, A, F>(self, handle: fn(Arc<Core>, Caller, Q) -> F) -> Answer
+    where
+        Q: Message + Default,
+        A: Message + 'static,
+        F: Future<Output = Result<A>>,
+    {
+        let answer = handle(self.core, self.caller, self.call.message()?).await?;
+        Ok(encode(stream::iter([Ok(answer)])))
+    }
+
+    /// The same, with a stream.
+    pub fn stream<Q, A, S>(self, handle: fn(Arc<Core>, Caller, Q) -> S) -> Answer
+    where
+        Q: Message + Default,
+        A: Message + 'static,
+        S: Stream<Item = Result<A>> + Send + 'static,
+    {
+        Ok(encode(handle(self.core, self.caller, self.call.message()?)))
+    }
+
+    pub fn within_quota(self, resources: &[Resource]) -> Result<Self> {
+        self.core.check_quota(self.caller.tenant(), resources).map(|()| self)
+    }
+
+    pub async fn into_sandbox<Q: Message + Default>(self, name: fn(Q) -> Option<String>) -> Answer {
+        let Self { core, caller, call } = self;
+        let sandbox = name(call.message()?).filter(|sandbox| !sandbox.is_empty());
+        let unnamed = || Reason::InvalidRequest.status("the first message must name a sandbox");
+        let host = host_of(&core, &caller, &sandbox.ok_or_else(unnamed)?).await?;
+        call.send(host.connection(&caller), Peer::Host).await
+    }
+
+    /// For the calls that a host answers from the store.
+    pub async fn into_any_host(self) -> Answer {
+        let Self { core, caller, call } = self;
+        // A list has no name, and no field of that type.
+        let name = call.message::<GetImageRequest>().unwrap_or_default().name;
+        let key = format!("{}/{name}", caller.about(&name));
+        let connect = |host: &Member| host.connection.for_caller(&caller);
+        call.send_to_any(&core.hosts.pool, &key, Peer::Host, connect).await
+    }
+
+    /// A builder takes the same messages. `key` must be the one that a host would choose it by.
+    pub async fn into_any_builder<Q: Message + Default>(self, key: fn(Q) -> String) -> Answer {
+        let Self { core, caller, call } = self;
+        let (key, call) =
+            (key(call.message()?), call.for_service(builder_service_server::SERVICE_NAME)?);
+        let connect = |builder: &Member| builder.connection.for_tenant(caller.about(&key));
+        call.send_to_any(&core.builders, &key, Peer::Builder, connect).await
+    }
+
+    /// For a call that cannot be made twice. Its caller's retry will go to another builder.
+    pub async fn into_one_builder<Q: Message + Default>(self, key: fn(Q) -> String) -> Answer {
+        let Self { core, caller, call } = self;
+        let (key, call) =
+            (key(call.message()?), call.for_service(builder_service_server::SERVICE_NAME)?);
+        let builders = core.builders.in_order(&key).await;
+        let builder = builders.first().ok_or_else(|| relay::none_known(Peer::Builder))?;
+        let sent =
+            call.send(builder.connection.for_tenant(caller.about(&key)), Peer::Builder).await;
+        builder.set_failed(sent.as_ref().is_err_and(|it| relay::is_the_peers(it, Peer::Builder)));
+        sent
+    }
+}
+
+/// An ID says where its sandbox is, and a name is booked in the store.
+async fn host_of(core: &Core, caller: &Caller, sandbox: &str) -> Result<Arc<Host>> {
+    let tenant = caller.about(sandbox);
+    let not_found =
+        |why| Reason::SandboxNotFound.status(format!("there is no sandbox {sandbox:?}{why}"));
+    let reach = async |id| match core.hosts.locate(id).await {
+        Whereabouts::At(host) => Ok(host),
+        Whereabouts::Missing => Err(hosts::missing(id)),
+        Whereabouts::Lost => Err(not_found(", or its host is lost")),
+    };
+    let by_id = match HostId::of_sandbox(sandbox) {
+        Some(id) => reach(id).await,
+        None => Err(not_found("")),
+    };
+    // A name may look like an ID.
+    if by_id.is_err()
+        && let Some(id) =
+            core.store.booking(tenant, Subject::Name(sandbox)).await.map_err(of_store)?
+    {
+        return reach(id).await;
+    }
+    by_id
+}
+
+fn encode<A: Message + 'static>(
+    messages: impl Stream<Item = Result<A>> + Send + 'static,
+) -> Response<Body> {
+    let encoder = ProstCodec::<A, ()>::default().encoder();
+    let body = EncodeBody::new_server(encoder, messages, None, Default::default(), None);
+    let mut response = Response::new(Body::new(body));
+    response.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
+    response
+}

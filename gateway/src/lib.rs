@@ -1,0 +1,55 @@
+//! The stateless front of a fleet: it places sandboxes, and routes every other call to its host.
+//!
+//! All that a gateway knows it has from discovery, from hosts' reports and from the bookings in the
+//! store. So any number of them can serve one fleet, and any of them can die.
+
+mod admin;
+mod config;
+mod create;
+mod error;
+mod health;
+mod hosts;
+mod incoming;
+mod lists;
+mod placing;
+mod pull;
+mod quota;
+mod relay;
+mod routes;
+mod watch;
+
+use std::sync::Arc;
+
+use lamina_blobstore::Store;
+use lamina_service::{Error, Pool, Services};
+
+pub use crate::config::Config;
+use crate::hosts::Hosts;
+
+/// A gateway, ready to be served.
+pub struct Gateway(Arc<Core>);
+
+/// What all calls share.
+struct Core {
+    config: Config,
+    store: Store,
+    hosts: Hosts,
+    builders: Pool,
+}
+
+impl Gateway {
+    /// Returns once it has tried to reach each host and builder. None needs to be up.
+    pub async fn open(config: Config, store: Store) -> Result<Self, Error> {
+        config.check()?;
+        let hosts = Hosts::new(Pool::new(config.hosts.clone(), &config.client)?, config.lost_after);
+        let builders = Pool::new(config.builders.clone(), &config.client)?;
+        let core = Arc::new(Core { config, store, hosts, builders });
+        health::watch(&core).await;
+        Ok(Self(core))
+    }
+
+    /// All of `lamina.v1` that a host serves.
+    pub fn services(&self) -> Services {
+        routes::services(&self.0)
+    }
+}

@@ -1,0 +1,98 @@
+//! The hosts that suit a sandbox, best first. They are asked a few at a time, and only if need be.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use lamina_blobstore::{Blob, HostId, ImageName, Tenant};
+use lamina_placement::{self as placement, Placement, SAMPLE};
+use lamina_proto::{
+    inner::v1::{GetReportRequest, get_report_request},
+    v1::host::State,
+};
+use lamina_service::limits::Resource;
+use tokio::time::timeout;
+
+use crate::{Core, hosts::Host};
+
+/// Past this a sandbox is placed by its image's name alone.
+const STORE_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Candidates {
+    placement: Placement,
+    question: GetReportRequest,
+    unasked: std::vec::IntoIter<Arc<Host>>,
+    asked: Vec<Arc<Host>>,
+}
+
+impl Candidates {
+    /// `images` begins with the root's.
+    pub async fn find(core: &Core, tenant: &Tenant, images: &[&str]) -> Self {
+        let ready = || Vec::from_iter(core.hosts.all().into_iter().filter(|host| is_ready(host)));
+        let names: Vec<ImageName> = images.iter().filter_map(|name| name.parse().ok()).collect();
+        let blobs = join_all(names.iter().map(|name| blobs_of(core, tenant, name))).await;
+        let blobs = blobs.concat().into_iter().map(|blob| get_report_request::Blob {
+            scope: blob.scope.to_string(),
+            id: blob.id.to_string(),
+            size_bytes: blob.size,
+        });
+
+        let mut hosts = ready();
+        if hosts.is_empty() {
+            core.hosts.check_all().await;
+            hosts = ready();
+        }
+        let views: Vec<_> = hosts.iter().map(|host| view(host)).collect();
+        let root = names.first().map(ToString::to_string).unwrap_or_default();
+        let placement = Placement::new(&root, &views);
+        let shortlist = placement.shortlist(&views).into_iter().map(|index| hosts[index].clone());
+        Self {
+            placement,
+            question: GetReportRequest { blobs: blobs.collect() },
+            unasked: Vec::from_iter(shortlist).into_iter(),
+            asked: Vec::new(),
+        }
+    }
+
+    pub async fn next(&mut self, core: &Core) -> Option<Arc<Host>> {
+        while self.asked.is_empty() && self.unasked.len() > 0 {
+            let sample = Vec::from_iter(self.unasked.by_ref().take(SAMPLE));
+            let answers = sample.iter().map(|host| core.hosts.ask(host, self.question.clone()));
+            self.asked = join_all(answers).await;
+            self.asked.retain(|host| is_ready(host));
+        }
+        let cost = |host: &Host| self.placement.cost(&view(host), host.report.missing_bytes);
+        let best = (0..self.asked.len()).min_by_key(|&index| cost(&self.asked[index]))?;
+        Some(self.asked.swap_remove(best))
+    }
+}
+
+/// An image that is not in the store is on no host either.
+async fn blobs_of(core: &Core, tenant: &Tenant, name: &ImageName) -> Vec<Blob> {
+    match timeout(STORE_PATIENCE, core.store.find_image(tenant, name)).await {
+        Ok(Ok(image)) => image.iter().flat_map(|it| it.record.boot_blobs()).cloned().collect(),
+        outcome => {
+            tracing::warn!(%name, ?outcome, "placing a sandbox without regard to what hosts hold");
+            Vec::new()
+        }
+    }
+}
+
+fn is_ready(host: &Host) -> bool {
+    host.is_up() && host.report.host.as_ref().is_some_and(|host| host.state() == State::Ready)
+}
+
+fn view(host: &Host) -> placement::Host {
+    let reported = host.report.host.as_ref();
+    let share = |resource: Resource| {
+        let (used, capacity) = (resource.of(&reported?.used?), resource.of(&reported?.capacity?));
+        (capacity > 0).then(|| used as f64 / capacity as f64)
+    };
+    let number = |HostId(id)| id.into_iter().fold(0, |id, byte| id << 8 | u64::from(byte));
+    placement::Host {
+        id: host.id.map_or(0, number),
+        load: Resource::ALL.into_iter().filter_map(share).fold(0., f64::max),
+        // A burst gets its reports before any of its creates has arrived.
+        starts: reported.map_or(0, |host| host.starts).max(host.creates()),
+        concurrent_boots: host.report.concurrent_boots,
+    }
+}

@@ -1,0 +1,26 @@
+//! Quotas across hosts, which go by the hosts' last reports and so are not exact.
+
+use lamina_blobstore::Tenant;
+use lamina_proto::Reason;
+use lamina_service::limits::{Resource, total};
+
+use crate::Core;
+
+impl Core {
+    /// Fails if the tenant has reached its limit on any of `resources`.
+    pub(crate) fn check_quota(&self, tenant: &Tenant, resources: &[Resource]) -> tonic::Result<()> {
+        let (quota, name) =
+            (self.config.quota.for_tenant(tenant, &self.config.tenants), tenant.to_string());
+        for (&resource, limit) in resources.iter().filter_map(|it| Some((it, quota.on(*it)?))) {
+            let hosts = self.hosts.all();
+            let used =
+                total(hosts.iter().filter_map(|host| host.report.tenants.get(&name).copied()));
+            if resource.of(&used) >= limit {
+                let why = resource.spell_limit(limit, resource.of(&used));
+                let message = format!("tenant {tenant} is at its quota for the fleet: {why}");
+                return Err(Reason::QuotaExceeded.status(message));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,118 @@
+//! One stream of the sandboxes of all hosts, which outlasts any of them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use futures::{Stream, StreamExt};
+use lamina_blobstore::HostId;
+use lamina_proto::{
+    Reason,
+    v1::{
+        GetSandboxRequest, Sandbox, WatchSandboxesRequest, sandbox::State,
+        sandbox_service_client::SandboxServiceClient,
+    },
+};
+use lamina_service::access::Caller;
+use tokio::time::{interval, sleep};
+use tokio_stream::StreamMap;
+use tonic::Result;
+
+use crate::{Core, hosts::Whereabouts, lists::MAX_ANSWER_BYTES};
+
+pub(crate) fn all(
+    core: Arc<Core>,
+    caller: Caller,
+    request: WatchSandboxesRequest,
+) -> impl Stream<Item = Result<Sandbox>> {
+    async_stream::stream! {
+        let (mut hosts, mut rounds) = (StreamMap::new(), interval(core.config.health_interval));
+        loop {
+            tokio::select! {
+                Some((_, sandbox)) = hosts.next() => yield Ok(sandbox),
+                _ = rounds.tick() => {
+                    for id in core.hosts.all().iter().filter(|host| host.is_up()).filter_map(|host| host.id) {
+                        if !hosts.contains_key(&id) {
+                            hosts.insert(id, one(core.clone(), caller.clone(), request.clone(), id).boxed());
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Watches one host until it is lost, again and again if need be.
+fn one(
+    core: Arc<Core>,
+    caller: Caller,
+    request: WatchSandboxesRequest,
+    id: HostId,
+) -> impl Stream<Item = Sandbox> {
+    async_stream::stream! {
+        let mut told = Told::default();
+        loop {
+            match core.hosts.locate(id).await {
+                Whereabouts::At(host) => {
+                    let client = SandboxServiceClient::new(host.connection(&caller));
+                    let client = client.max_decoding_message_size(MAX_ANSWER_BYTES);
+                    for await change in told.follow(client, request.clone()) {
+                        match change {
+                            Ok(sandbox) => yield sandbox,
+                            Err(status) => tracing::debug!(host = %id, %status, "a watch broke off"),
+                        }
+                    }
+                }
+                Whereabouts::Missing => {}
+                Whereabouts::Lost => break,
+            }
+            sleep(core.config.health_interval).await;
+        }
+        for last in told.0.into_values() {
+            yield deleted(last);
+        }
+    }
+}
+
+/// The last that the caller has heard of each sandbox that it takes to exist.
+#[derive(Default)]
+struct Told(BTreeMap<String, Sandbox>);
+
+impl Told {
+    fn follow(
+        &mut self,
+        mut host: SandboxServiceClient<lamina_service::Connection>,
+        request: WatchSandboxesRequest,
+    ) -> impl Stream<Item = Result<Sandbox>> {
+        async_stream::try_stream! {
+            let changes = host.watch_sandboxes(request).await?.into_inner();
+            // A new watch says nothing of what was deleted while there was none.
+            for id in Vec::from_iter(self.0.keys().cloned()) {
+                match host.get_sandbox(GetSandboxRequest { sandbox: id.clone() }).await {
+                    Err(status) if Reason::of(&status) == Some(Reason::SandboxNotFound) => {
+                        yield deleted(self.0.remove(&id).unwrap_or_default());
+                    }
+                    other => drop(other?),
+                }
+            }
+            for await change in changes {
+                let sandbox = change?;
+                let before = match sandbox.state() {
+                    State::Deleted => self.0.remove(&sandbox.id),
+                    _ => self.0.insert(sandbox.id.clone(), sandbox.clone()),
+                };
+                if before.as_ref() != Some(&sandbox) {
+                    yield sandbox;
+                }
+            }
+        }
+    }
+}
+
+fn deleted(last: Sandbox) -> Sandbox {
+    Sandbox {
+        state: State::Deleted.into(),
+        stop_cause: None,
+        vmm_pid: 0,
+        ports: Vec::new(),
+        ..last
+    }
+}

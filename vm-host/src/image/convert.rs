@@ -1,0 +1,60 @@
+//! Has builders convert a registry's image, each layer on the builder that its digest leads to.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use lamina_blobstore::{Digest, ImageName, Tenant};
+use lamina_proto::v1::{LayerSource, PrepareLayerRequest, PullImageRequest, image_event::Event};
+
+use super::{Observer, follow, relay};
+use crate::{
+    builders::{Builders, Client},
+    error::{Error, Result},
+};
+
+const PARALLEL_LAYERS: usize = 8;
+
+impl Builders {
+    /// Gives the digest of the image, which is in the store by then.
+    pub(super) async fn convert(
+        &self,
+        tenant: &Tenant,
+        name: &ImageName,
+        request: &PullImageRequest,
+        observe: Observer<'_>,
+    ) -> Result<Digest> {
+        let name = name.to_string();
+        let plan = |mut builder: Client| async move {
+            let plan = builder.plan_image(request.clone()).await.map_err(Error::builder)?;
+            Ok(plan.into_inner().missing_layers)
+        };
+        // A lone builder gets every layer anyway.
+        let layers =
+            if self.count().await > 1 { self.any(tenant, &name, plan).await? } else { Vec::new() };
+        let conversions = layers.iter().map(|it| self.convert_layer(tenant, request, it, observe));
+        let conversions = stream::iter(Vec::from_iter(conversions));
+        conversions.buffer_unordered(PARALLEL_LAYERS).try_collect::<()>().await?;
+
+        let news = |event| match &event {
+            Event::Progress(step) if layers.iter().any(|layer| layer.digest == step.digest) => {}
+            _ => observe(event),
+        };
+        let prepare = |mut builder: Client| async move {
+            follow(builder.prepare_image(request.clone()).await, &news).await
+        };
+        Ok(self.any(tenant, &name, prepare).await?.digest.parse()?)
+    }
+
+    async fn convert_layer(
+        &self,
+        tenant: &Tenant,
+        image: &PullImageRequest,
+        layer: &LayerSource,
+        observe: Observer<'_>,
+    ) -> Result<()> {
+        let prepare = |mut builder: Client| async move {
+            let request =
+                PrepareLayerRequest { image: Some(image.clone()), layer: Some(layer.clone()) };
+            relay(builder.prepare_layer(request).await, observe).await.map(drop)
+        };
+        self.any(tenant, &layer.digest, prepare).await
+    }
+}
