@@ -1,0 +1,105 @@
+# A Lamina fleet on AWS. docs/aws.md is its manual.
+
+locals {
+  port         = 7443
+  metrics_port = 9464
+  group_names  = { for service in ["builder", "gateway", "host"] : service => "${var.name}-${service}" }
+
+  # node.py keeps these files, and the lists of peers, up to date.
+  secret   = "/etc/lamina/secret"
+  key_pair = { cert_file = "${local.secret}/service.pem", key_file = "${local.secret}/service.pem" }
+
+  # Members are dialled by address, so they all prove one name.
+  client = merge(local.key_pair, { ca_file = "${local.secret}/ca.pem", server_name = "member.lamina.internal" })
+
+  settings = {
+    listen          = "https://0.0.0.0:${local.port}"
+    metrics_listen  = "0.0.0.0:${local.metrics_port}"
+    log_format      = "json"
+    store           = module.store.url
+    identities_file = "${local.secret}/identities.toml"
+    tls             = merge(local.key_pair, { client_ca_file = "${local.secret}/ca.pem" })
+  }
+
+  machine = { ami_id = var.ami_id, key_name = var.key_name, subnet_ids = var.subnet_ids }
+}
+
+module "store" {
+  source = "./modules/store"
+
+  bucket      = var.bucket
+  kms_key_arn = var.kms_key_arn
+}
+
+module "builders" {
+  source = "./modules/group"
+
+  service = "builder"
+  name    = local.group_names.builder
+  size    = var.builders
+  machine = merge(local.machine, var.builders, { security_group_id = local.open_group_ids.builder })
+
+  settings = merge(local.settings, var.builders.settings, {
+    docker_config = "${local.secret}/docker.json"
+  })
+
+  port               = local.port
+  package            = var.package
+  apt_packages       = var.builders.apt_packages
+  environment        = var.environment
+  secret_arn         = var.secret_arns.builder
+  secret_kms_key_arn = var.kms_key_arn
+  statements         = module.store.statements.builder
+}
+
+module "gateways" {
+  source = "./modules/group"
+
+  service           = "gateway"
+  name              = local.group_names.gateway
+  size              = var.gateways
+  machine           = merge(local.machine, var.gateways, { security_group_id = local.open_group_ids.gateway })
+  target_group_arns = [aws_lb_target_group.gateways.arn]
+
+  peers = { builders = local.group_names.builder, hosts = local.group_names.host }
+  settings = merge(local.settings, var.gateways.settings, {
+    builders = ["file:/etc/lamina/builders"]
+    hosts    = ["file:/etc/lamina/hosts"]
+    client   = local.client
+  })
+
+  port               = local.port
+  package            = var.package
+  apt_packages       = var.gateways.apt_packages
+  environment        = var.environment
+  secret_arn         = var.secret_arns.gateway
+  secret_kms_key_arn = var.kms_key_arn
+  statements         = module.store.statements.gateway
+}
+
+module "hosts" {
+  source = "./modules/group"
+
+  service       = "host"
+  name          = local.group_names.host
+  size          = { min = var.hosts.count, max = var.hosts.count }
+  machine       = merge(local.machine, var.hosts, { security_group_id = local.open_group_ids.host })
+  drain_minutes = var.hosts.drain_minutes
+  crosvm        = var.crosvm
+
+  peers = { builders = local.group_names.builder }
+  settings = merge(local.settings, var.hosts.settings, {
+    home           = "/var/lib/lamina"
+    builders       = ["file:/etc/lamina/builders"]
+    builder_client = local.client
+    defaults       = merge({ upper = "disk" }, try(var.hosts.settings.defaults, {}))
+  })
+
+  port               = local.port
+  package            = var.package
+  apt_packages       = var.hosts.apt_packages
+  environment        = var.environment
+  secret_arn         = var.secret_arns.host
+  secret_kms_key_arn = var.kms_key_arn
+  statements         = module.store.statements.host
+}

@@ -1,0 +1,169 @@
+# These tests only plan, and ask AWS nothing.
+provider "aws" {
+  region                      = "eu-west-1"
+  access_key                  = "test"
+  secret_key                  = "test"
+  skip_credentials_validation = true
+  skip_metadata_api_check     = true
+  skip_requesting_account_id  = true
+}
+
+override_data {
+  target = module.builders.data.aws_ami.this
+  values = { architecture = "x86_64", root_device_name = "/dev/xvda" }
+}
+
+override_data {
+  target = module.builders.data.aws_caller_identity.current
+  values = { account_id = "111122223333" }
+}
+
+override_data {
+  target = module.gateways.data.aws_ami.this
+  values = { architecture = "x86_64", root_device_name = "/dev/xvda" }
+}
+
+override_data {
+  target = module.gateways.data.aws_caller_identity.current
+  values = { account_id = "111122223333" }
+}
+
+override_data {
+  target = module.hosts.data.aws_ami.this
+  values = { architecture = "x86_64", root_device_name = "/dev/xvda" }
+}
+
+override_data {
+  target = module.hosts.data.aws_caller_identity.current
+  values = { account_id = "111122223333" }
+}
+
+override_resource {
+  target          = aws_security_group.this["balancer"]
+  override_during = plan
+  values          = { id = "balancer" }
+}
+
+override_resource {
+  target          = aws_security_group.this["builder"]
+  override_during = plan
+  values          = { id = "builder" }
+}
+
+override_resource {
+  target          = aws_security_group.this["gateway"]
+  override_during = plan
+  values          = { id = "gateway" }
+}
+
+override_resource {
+  target          = aws_security_group.this["host"]
+  override_during = plan
+  values          = { id = "host" }
+}
+
+variables {
+  bucket       = "store"
+  vpc_id       = "vpc-1"
+  subnet_ids   = ["subnet-1", "subnet-2"]
+  client_cidrs = ["10.1.0.0/16"]
+  ami_id       = "ami-1"
+  package      = { url = "s3://releases/lamina.deb", sha256 = sha256("lamina") }
+  crosvm       = { url = "s3://releases/crosvm", sha256 = sha256("crosvm") }
+  hosts        = { settings = { defaults = { vcpus = 2 } } }
+
+  secret_arns = {
+    builder = "arn:aws:secretsmanager:eu-west-1:111122223333:secret:builder-AbCdEf"
+    gateway = "arn:aws:secretsmanager:eu-west-1:111122223333:secret:gateway-AbCdEf"
+    host    = "arn:aws:secretsmanager:eu-west-1:111122223333:secret:host-AbCdEf"
+  }
+}
+
+run "a_fleet" {
+  command = plan
+
+  assert {
+    condition = toset([
+      for rule in aws_vpc_security_group_ingress_rule.this :
+      "${coalesce(rule.cidr_ipv4, rule.referenced_security_group_id)} > ${rule.security_group_id}:${rule.from_port}-${rule.to_port}"
+      ]) == toset([
+      "10.1.0.0/16 > balancer:443-443",
+      "balancer > gateway:7443-7443",
+      "gateway > host:7443-7443",
+      "gateway > builder:7443-7443",
+      "host > builder:7443-7443",
+    ])
+    error_message = "The ways in are not exactly those that calls take."
+  }
+
+  assert {
+    condition = alltrue([
+      for rule in aws_vpc_security_group_egress_rule.this :
+      contains([80, 443], rule.from_port) && rule.to_port == rule.from_port if rule.cidr_ipv4 != null
+    ])
+    error_message = "More than HTTP and HTTPS can leave the fleet."
+  }
+
+  assert {
+    condition     = aws_lb.this.internal && aws_lb_listener.this.protocol == "TCP" && aws_lb_target_group.gateways.protocol == "TCP"
+    error_message = "The load balancer must be internal, and pass TLS through."
+  }
+
+  assert {
+    condition = alltrue(flatten([
+      for group in [module.builders, module.gateways, module.hosts] : [
+        for statement in jsondecode(group.policy).Statement : [
+          for action in statement.Action :
+          !strcontains(action, "*") && (strcontains(action, ":Describe") || !contains(statement.Resource, "*"))
+        ]
+      ]
+    ]))
+    error_message = "A role has a pattern for an action, or more than a description of every resource."
+  }
+
+  assert {
+    condition = alltrue([
+      for service, group in { builder = module.builders, gateway = module.gateways, host = module.hosts } :
+      regexall("arn:aws:secretsmanager:[^\"]*", group.policy) == tolist([var.secret_arns[service]]) &&
+      regexall("autoScalingGroupName/[^\"]*", group.policy) == tolist(["autoScalingGroupName/lamina-${service}"]) &&
+      strcontains(group.policy, "releases/crosvm") == (service == "host")
+    ])
+    error_message = "A role reaches another service's secret, group or download."
+  }
+
+  assert {
+    condition = !anytrue([
+      for group in [module.builders, module.gateways, module.hosts] :
+      can(regex("-----BEGIN|\\[\\[identity|token_sha256", join("", values(group.files)))) ||
+      anytrue([for path in keys(group.files) : startswith(path, "/etc/lamina/secret")])
+    ])
+    error_message = "User data holds a key, a certificate or an identity."
+  }
+
+  assert {
+    condition     = strcontains(module.hosts.files["/etc/lamina/host.toml"], "\"defaults\" = {\"upper\" = \"disk\",\"vcpus\" = 2}")
+    error_message = "Sandboxes must default to a disk upper, beside the operator's defaults."
+  }
+}
+
+run "bad_values_are_refused" {
+  command = plan
+
+  variables {
+    name         = "Lamina"
+    bucket       = "a*"
+    client_cidrs = ["0.0.0.0/0"]
+    package      = { url = "http://example.com/lamina.deb", sha256 = sha256("") }
+    crosvm       = { url = "s3://releases/*", sha256 = sha256("") }
+    secret_arns  = { builder = "a", gateway = "b", host = "*" }
+    environment  = { A = "b\nC=d" }
+    builders     = { min = 3, max = 2 }
+    gateways     = { settings = { insecure = true } }
+    hosts        = { instance_type = "m7i.large" }
+  }
+
+  expect_failures = [
+    var.name, var.bucket, var.client_cidrs, var.package, var.crosvm, var.secret_arns, var.environment, var.builders,
+    var.gateways, var.hosts,
+  ]
+}
