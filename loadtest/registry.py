@@ -1,4 +1,4 @@
-"""A real registry on loopback that serves one image of one layer."""
+"""A real registry on loopback, and a way to push images to it."""
 
 import gzip
 import hashlib
@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -24,9 +24,15 @@ START_SECONDS = 30
 
 @contextmanager
 def serving(layer: Path) -> Iterator[str]:
-    """Yields the image's name."""
+    """Serves one image of one layer, and yields its name."""
     with socket.create_server((HOST, 0)) as probe:
         port = probe.getsockname()[1]
+    with running(port):
+        yield push(port, REPOSITORY, [layer])
+
+
+@contextmanager
+def running(port: int) -> Iterator[None]:
     with scratch() as folder:
         config = {
             "version": 0.1,
@@ -38,8 +44,7 @@ def serving(layer: Path) -> Iterator[str]:
         with subprocess.Popen(["docker-registry", "serve", folder / "config.yml"]) as server:
             try:
                 wait_for(port)
-                push(port, layer)
-                yield f"{HOST}:{port}/{REPOSITORY}:latest"
+                yield
             finally:
                 server.terminate()
 
@@ -54,25 +59,33 @@ def wait_for(port: int) -> None:
     sys.exit("docker-registry did not start")
 
 
-def push(port: int, layer: Path) -> None:
-    with gzip.open(layer) as plain:
-        rootfs = {"type": "layers", "diff_ids": [digest(plain)]}
+def push(port: int, repository: str, layers: Sequence[Path]) -> str:
+    """Pushes an image of these gzip layers, and returns its name."""
+    diff_ids, descriptors = [], []
+    for layer in layers:
+        with gzip.open(layer) as plain, layer.open("rb") as compressed:
+            diff_ids.append(digest(plain))
+            descriptors.append(push_blob(port, repository, "layer.v1.tar+gzip", compressed))
+    rootfs = {"type": "layers", "diff_ids": diff_ids}
     config = {"architecture": "amd64", "os": "linux", "config": {}, "rootfs": rootfs}
-    with layer.open("rb") as compressed:
-        manifest = {
-            "schemaVersion": 2,
-            "mediaType": f"{OCI}.manifest.v1+json",
-            "config": push_blob(port, "config.v1+json", io.BytesIO(json.dumps(config).encode())),
-            "layers": [push_blob(port, "layer.v1.tar+gzip", compressed)],
-        }
+    encoded = io.BytesIO(json.dumps(config).encode())
+    manifest = {
+        "schemaVersion": 2,
+        "mediaType": f"{OCI}.manifest.v1+json",
+        "config": push_blob(port, repository, "config.v1+json", encoded),
+        "layers": descriptors,
+    }
     body = io.BytesIO(json.dumps(manifest).encode())
-    request(port, "PUT", f"/v2/{REPOSITORY}/manifests/latest", body, f"{OCI}.manifest.v1+json")
+    request(port, "PUT", f"/v2/{repository}/manifests/latest", body, f"{OCI}.manifest.v1+json")
+    return f"{HOST}:{port}/{repository}:latest"
 
 
-def push_blob(port: int, kind: str, blob: io.BufferedIOBase) -> dict[str, str | int]:
+def push_blob(
+    port: int, repository: str, kind: str, blob: io.BufferedIOBase
+) -> dict[str, str | int]:
     name, size = digest(blob), blob.tell()
     blob.seek(0)
-    upload = urlsplit(request(port, "POST", f"/v2/{REPOSITORY}/blobs/uploads/"))
+    upload = urlsplit(request(port, "POST", f"/v2/{repository}/blobs/uploads/"))
     request(port, "PUT", f"{upload.path}?{upload.query}&digest={name}", blob)
     return {"mediaType": f"{OCI}.{kind}", "digest": name, "size": size}
 

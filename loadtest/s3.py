@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from urllib.parse import urlencode
@@ -18,6 +18,7 @@ from measure import scratch
 HOST = "127.0.0.1"
 BUCKET = "lamina"
 START_SECONDS = 120
+PORTS = 8
 KEYS = [{"accessKey": "test", "secretKey": "testtest"}]
 USERS = [
     {"name": "lamina", "credentials": KEYS, "actions": ["Admin"]},
@@ -54,10 +55,12 @@ class Bucket:
 
 
 @contextmanager
-def bucket() -> Iterator[Bucket]:
-    with ExitStack() as held:
-        probes = [held.enter_context(socket.create_server((HOST, 0))) for _ in range(8)]
-        ports = [probe.getsockname()[1] for probe in probes]
+def bucket(ports: Sequence[int] = ()) -> Iterator[Bucket]:
+    """The server takes `PORTS` ports: those given, or any that are free."""
+    if not ports:
+        with ExitStack() as held:
+            probes = [held.enter_context(socket.create_server((HOST, 0))) for _ in range(PORTS)]
+            ports = [probe.getsockname()[1] for probe in probes]
     parts = ["s3", "master", "volume", "filer"]
     flags = [f"-{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
     command = ["weed", "server", "-s3", "-dir=.", f"-ip={HOST}", f"-ip.bind={HOST}"]
@@ -70,6 +73,8 @@ def bucket() -> Iterator[Bucket]:
     env = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
     with scratch() as folder:
         (folder / "users.json").write_text(json.dumps({"identities": USERS}))
+        # It would leave its logs in the common temporary folder.
+        env["TMPDIR"] = str(folder)
         server = subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.DEVNULL)
         try:
             made = Bucket(ports[0])

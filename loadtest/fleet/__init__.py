@@ -1,0 +1,1 @@
+"""A fleet on loopback, and a load generator for any fleet. `scripts/fleet` runs both."""
