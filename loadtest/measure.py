@@ -55,6 +55,11 @@ Contender = Callable[[Path], Sample]
 
 
 def parse_options(description: str | None) -> Options:
+    return options_from(option_parser(description))[0]
+
+
+def option_parser(description: str | None) -> argparse.ArgumentParser:
+    """The flags of `Options`, for a benchmark to add its own to."""
     parser = argparse.ArgumentParser(description=description)
     layer = os.environ.get("LAMINA_REFERENCE_LAYER")
     parser.add_argument("--lamina", default="lamina", help="a release build (default: from PATH)")
@@ -65,12 +70,23 @@ def parse_options(description: str | None) -> Options:
         help="a gzip layer (default: $LAMINA_REFERENCE_LAYER)",
     )
     parser.add_argument("--rounds", type=int, default=7)
+    return parser
+
+
+def options_from(parser: argparse.ArgumentParser) -> tuple[Options, argparse.Namespace]:
     given = parser.parse_args()
     if given.rounds < 1:
         parser.error("--rounds must be at least 1")
     if not shutil.which(given.lamina):
         parser.error(f"cannot find {given.lamina}")
-    return Options(given.lamina, Path(given.layer), given.rounds)
+    return Options(given.lamina, Path(given.layer), given.rounds), given
+
+
+def positive(text: str) -> int:
+    """The type of a flag that counts."""
+    if (number := int(text)) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return number
 
 
 def has(program: str) -> bool:
@@ -126,3 +142,8 @@ def compare(title: str, contenders: Mapping[str, Contender], rounds: int) -> dic
 def judge(what: str, value: float, at_most: float) -> None:
     verdict = "met" if value <= at_most else "MISSED"
     print(f"{what}: {value:.2f} (target: at most {at_most:g}, {verdict})", flush=True)
+
+
+def judge_lead(what: str, value: float, at_least: float) -> None:
+    verdict = "met" if value >= at_least else "MISSED"
+    print(f"{what}: {value:.2f} (target: at least {at_least:g}, {verdict})", flush=True)

@@ -1,0 +1,96 @@
+"""Drives the `lamina` CLI on a home of a benchmark's own."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from layouts import write_layout
+from measure import scratch
+
+MEMORY_MIB = 512
+# Every guest, whoever boots it, is this machine.
+MACHINE = ["--cpus=1", f"--memory={MEMORY_MIB}M", "--tmpfs=/tmp"]
+START_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    id: str
+    vmm_pid: int
+    emulated: bool
+    lazy: bool
+
+
+@dataclass(frozen=True)
+class Home:
+    lamina: str
+    folder: Path
+    store: Path
+
+    @property
+    def env(self) -> dict[str, str]:
+        """With none of the user's own servers or settings."""
+        kept = {
+            name: value
+            for name, value in os.environ.items()
+            if name == "LAMINA_KERNEL" or not name.startswith("LAMINA_")
+        }
+        return kept | {"LAMINA_HOME": str(self.folder), "LAMINA_STORE": str(self.store)}
+
+    def ask(self, *words: str | Path) -> str:
+        command = [self.lamina, *words]
+        done = subprocess.run(
+            command, env=self.env, input="", capture_output=True, text=True, check=False
+        )
+        if done.returncode != 0:
+            sys.exit(f"lamina {words[0]} failed: {done.stderr}")
+        return done.stdout
+
+    def inspect(self, *words: str) -> Any:
+        return json.loads(self.ask(*words))
+
+    def add_images(self, base: Path, images: Mapping[str, Sequence[bytes]]) -> None:
+        with scratch() as layout:
+            write_layout(layout, base, images)
+            for name in images:
+                self.ask("image", "pull", f"--name={name}", f"oci:{layout}:{name}")
+
+    @contextmanager
+    def sandbox(self, image: str, *flags: str) -> Iterator[Sandbox]:
+        name = self.ask("sandbox", "create", "--pull=never", *MACHINE, *flags, image).strip()
+        try:
+            found = self.inspect("sandbox", "inspect", name)
+            yield Sandbox(name, found["vmm_pid"], found["emulated"], found["lazy"])
+        finally:
+            self.ask("sandbox", "rm", "--force", name)
+
+    def shell(self, sandbox: Sandbox, script: str) -> str:
+        return self.ask("sandbox", "exec", sandbox.id, "--", "sh", "-ec", script)
+
+    @contextmanager
+    def daemon(self) -> Iterator[int]:
+        """Yields the process ID of `lamina serve`, which the other commands then use."""
+        socket = self.folder / "lamina.sock"
+        socket.unlink(missing_ok=True)
+        with (
+            tempfile.TemporaryFile("w+") as log,
+            subprocess.Popen([self.lamina, "serve"], env=self.env, stderr=log) as server,
+        ):
+            try:
+                deadline = time.monotonic() + START_SECONDS
+                while not socket.exists():
+                    if server.poll() is not None or time.monotonic() > deadline:
+                        log.seek(0)
+                        sys.exit(f"lamina serve did not start: {log.read()}")
+                    time.sleep(0.05)
+                yield server.pid
+            finally:
+                server.terminate()
