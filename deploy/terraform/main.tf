@@ -21,7 +21,7 @@ locals {
     tls             = merge(local.key_pair, { client_ca_file = "${local.secret}/ca.pem" })
   }
 
-  machine = { ami_id = var.ami_id, key_name = var.key_name, subnet_ids = var.subnet_ids }
+  machine = { key_name = var.key_name, subnet_ids = var.subnet_ids }
 }
 
 module "store" {
@@ -43,6 +43,7 @@ module "builders" {
     docker_config = "${local.secret}/docker.json"
   })
 
+  ami_id             = var.ami_id
   port               = local.port
   package            = var.package
   apt_packages       = var.builders.apt_packages
@@ -68,6 +69,7 @@ module "gateways" {
     client   = local.client
   })
 
+  ami_id             = var.ami_id
   port               = local.port
   package            = var.package
   apt_packages       = var.gateways.apt_packages
@@ -95,6 +97,7 @@ module "hosts" {
     defaults       = merge({ upper = "disk" }, try(var.hosts.settings.defaults, {}))
   })
 
+  ami_id             = var.ami_id
   port               = local.port
   package            = var.package
   apt_packages       = var.hosts.apt_packages

@@ -22,13 +22,13 @@ variables {
   name       = "fleet-host"
   service    = "host"
   size       = { min = 3, max = 3 }
+  ami_id     = "ami-1"
   port       = 7443
   settings   = {}
   secret_arn = "arn:aws:secretsmanager:eu-west-1:111122223333:secret:host-AbCdEf"
   package    = { url = "s3://releases/$(reboot) 'a'.deb", sha256 = "0" }
 
   machine = {
-    ami_id            = "ami-1"
     instance_type     = "m7i.metal-24xl"
     disk_gib          = 100
     subnet_ids        = ["subnet-1"]

@@ -143,7 +143,7 @@ def attempt(*command: str | Path, **environment: str) -> subprocess.CompletedPro
 
 def run(*command: str | Path, **environment: str) -> str:
     done = attempt(*command, **environment)
-    assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
+    assert done.returncode == 0, f"{command}\n{done.stdout[-2000:]}{done.stderr}"
     return done.stdout
 
 
@@ -197,9 +197,11 @@ def apply() -> None:
     }
     (EXAMPLE / "terraform.tfvars.json").write_text(json.dumps(variables))
     (EXAMPLE / "moto_override.tf").write_text(PROVIDER)
-    output = run("terraform", f"-chdir={EXAMPLE}", "apply", "-auto-approve", "-parallelism=30")
+    output = run("terraform", f"-chdir={EXAMPLE}", "apply", "-auto-approve")
     say(next(line for line in output.splitlines() if "Apply complete" in line))
     assert "-----BEGIN" not in (EXAMPLE / "terraform.tfstate").read_text()
+    # The policy refuses plain HTTP, which is all that this moto speaks.
+    boto3.client("s3").delete_bucket_policy(Bucket="store")
 
 
 def boot(machines: dict[str, Machine]) -> None:
@@ -230,15 +232,19 @@ def boot(machines: dict[str, Machine]) -> None:
     assert settings["shared_roots"] == [f"/srv/{AWKWARD}"]
 
 
-def host_states(gateway: Machine) -> list[str]:
-    hosts = run(
-        *("lamina", "host", "ls", "--json"),
+def lamina(gateway: Machine, *arguments: str) -> str:
+    return run(
+        "lamina",
+        *arguments,
         LAMINA_SERVER=f"https://localhost:{gateway.port}",
         LAMINA_CA_FILE=f"{SECRETS}/ca.pem",
         LAMINA_CERT_FILE=f"{SECRETS}/admin.pem",
         LAMINA_KEY_FILE=f"{SECRETS}/admin.key",
     )
-    return [host["state"] for host in json.loads(hosts)]
+
+
+def host_states(gateway: Machine) -> list[str]:
+    return [host["state"] for host in json.loads(lamina(gateway, "host", "ls", "--json"))]
 
 
 def operate(machines: dict[str, Machine], lifecycle: str) -> None:
@@ -250,6 +256,7 @@ def operate(machines: dict[str, Machine], lifecycle: str) -> None:
     for machine in machines.values():
         machine.step("join", **on_ec2)
     until(lambda: host_states(gateway) == ["ready"], "the host to be ready")
+    lamina(gateway, "image", "pull", "--name", "small", f"oci:{COPY}/image")
 
     say("replacing the CA and every certificate")
     shutil.rmtree(SECRETS)

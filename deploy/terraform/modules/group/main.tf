@@ -9,7 +9,7 @@ data "aws_ami" "this" {
 
   filter {
     name   = "image-id"
-    values = [var.machine.ami_id]
+    values = [var.ami_id]
   }
 
   lifecycle {
@@ -27,7 +27,7 @@ locals {
 
 resource "aws_launch_template" "this" {
   name          = var.name
-  image_id      = var.machine.ami_id
+  image_id      = var.ami_id
   instance_type = var.machine.instance_type
   key_name      = var.machine.key_name
   user_data     = base64gzip(local.user_data)
@@ -159,7 +159,7 @@ resource "aws_autoscaling_group" "this" {
 resource "aws_autoscaling_policy" "cpu" {
   count = var.size.max > var.size.min ? 1 : 0
 
-  name                   = "cpu"
+  name                   = "${var.name}-cpu"
   autoscaling_group_name = aws_autoscaling_group.this.name
   policy_type            = "TargetTrackingScaling"
 

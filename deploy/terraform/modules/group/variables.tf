@@ -8,10 +8,15 @@ variable "service" {
   type        = string
 }
 
+# Apart from `machine`, or any change to the network would put off reading the image, and so replace every machine.
+variable "ami_id" {
+  description = "The machines' image."
+  type        = string
+}
+
 variable "machine" {
   description = "What each machine is."
   type = object({
-    ami_id                = string
     instance_type         = string
     disk_gib              = number
     disk_iops             = optional(number)
