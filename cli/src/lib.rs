@@ -52,7 +52,7 @@ pub async fn serve(listener: Listener, services: Services, drain: Duration) -> R
 
 /// Runs `work` to its end, and does not wait for tasks that it leaves behind.
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    // Each call, and each layer of a starting sandbox, takes a descriptor.
+    // Each call and each layer takes a descriptor, here and in the helpers that inherit the limit.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     let runtime = Runtime::new().context("cannot start the async runtime")?;

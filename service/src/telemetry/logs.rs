@@ -32,9 +32,9 @@ pub(super) fn filter(default: &str) -> String {
     std::env::var("LAMINA_LOG").unwrap_or_else(|_| default.into())
 }
 
-/// A service's audit lines go only if `LAMINA_LOG` says `audit=off`.
+/// Audit lines and the warnings of exporters go only if `LAMINA_LOG` names them, as in `audit=off`.
 pub(super) fn service_filter() -> String {
-    format!("{AUDIT_TARGET}=info,{}", filter("info,opentelemetry=warn"))
+    format!("{AUDIT_TARGET}=info,opentelemetry=warn,{}", filter("info"))
 }
 
 pub(super) fn layer(format: Format, filter: &str) -> impl Layer<Registry> + use<> {

@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use lamina_blobstore::{Blob, Store};
 use tokio::sync::Semaphore;
 
-use crate::{Config, Result, blob_file::BlobFile, blocking, entry::Entry, filler::Filler};
+use crate::{Config, Error, Result, blob_file::BlobFile, blocking, entry::Entry, filler::Filler};
 
 /// For all blobs together. It bounds memory, and fills a fast link to a distant store.
 const PARALLEL_CHUNKS: usize = 32;
@@ -69,9 +69,25 @@ impl Cache {
         Entry::new(&self.folder, &blob.scope, blob.id)
     }
 
+    /// Runs `work` on a blocking thread, and names the cache in its error.
+    pub(crate) async fn in_folder<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let folder = Arc::clone(&self.folder);
+        blocking(move || work(&folder).map_err(|error| Error::file(&folder, &error))).await
+    }
+
     /// Whether all of `blob` is here.
     pub async fn is_whole(&self, blob: &Blob) -> Result<bool> {
         Ok(self.entry(blob).with(Entry::whole_size).await? == Some(blob.size))
+    }
+
+    /// The same for each of `blobs`, in one step however many layers an image has.
+    pub(crate) async fn whole_among(&self, blobs: &[Blob]) -> Result<Vec<bool>> {
+        let entries = Vec::from_iter(blobs.iter().map(|blob| (self.entry(blob), blob.size)));
+        let is_whole = |(entry, size): (Entry, u64)| Ok(entry.whole_size()? == Some(size));
+        self.in_folder(move |_| entries.into_iter().map(is_whole).collect()).await
     }
 
     /// Makes `blob` whole, and returns its read-only file.

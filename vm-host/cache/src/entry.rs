@@ -28,8 +28,16 @@ pub(crate) fn faults_folder(cache: &Path) -> PathBuf {
     cache.join(VERSION).join("_faults")
 }
 
-/// Its lock is exclusive during an eviction, and shared while pins are taken.
-///
+/// No pin is taken while the result lives.
+pub(crate) fn bar_pins(cache: &Path) -> io::Result<File> {
+    open_root(cache).and_then(|root| root.lock().map(|()| root))
+}
+
+/// Nothing is evicted while the result lives.
+pub(crate) fn bar_evictions(cache: &Path) -> io::Result<File> {
+    open_root(cache).and_then(|root| root.lock_shared().map(|()| root))
+}
+
 /// Only the owner may enter the cache: VMMs are handed their own blobs, and must reach no others.
 pub(crate) fn open_root(cache: &Path) -> io::Result<File> {
     fs::create_dir_all(cache)?;

@@ -23,7 +23,6 @@ use self::plan::{Holding, Room};
 use crate::{
     Cache, Error, ErrorKind, Result,
     blob_file::locked,
-    blocking,
     entry::{self, Entry},
     error::if_found,
 };
@@ -51,10 +50,8 @@ impl Cache {
     /// Pins `blobs`, and evicts the least recently used others until those that are missing fit.
     pub async fn reserve(&self, blobs: &[Blob], needs: Needs) -> Result<Pin> {
         let pin = self.pin(blobs).await?;
-        for blob in blobs {
-            if !self.is_whole(blob).await? {
-                return self.make_room(needs).await.map(|()| pin);
-            }
+        if self.whole_among(blobs).await?.contains(&false) {
+            return self.make_room(needs).await.map(|()| pin);
         }
         // Other files may have filled the disk. That is no reason to refuse blobs that are here.
         if self.in_folder(free_bytes).await? < self.config.min_free.as_u64()
@@ -68,7 +65,7 @@ impl Cache {
     /// Evicts every blob that is not in use.
     pub async fn prune(&self, needs: Needs) -> Result<Freed> {
         self.in_folder(move |folder| {
-            let _no_new_pins = entry::open_root(folder).and_then(|it| it.lock().map(|()| it))?;
+            let _barred = entry::bar_pins(folder)?;
             let mut holdings = survey(folder)?;
             protect(&mut holdings, &needs()?);
             evict(holdings.iter().filter(|(_, holding)| !holding.in_use))
@@ -80,8 +77,7 @@ impl Cache {
         let distinct = BTreeSet::from_iter(blobs).into_iter();
         let entries: Vec<_> = distinct.map(|blob| (self.entry(blob), blob.size)).collect();
         self.in_folder(move |folder| {
-            let root = entry::open_root(folder)?;
-            root.lock_shared()?;
+            let _barred = entry::bar_evictions(folder)?;
             let locks = entries.iter().map(|(entry, size)| mark_used(entry, *size));
             Ok(Pin { _locks: locks.collect::<io::Result<_>>()? })
         })
@@ -91,7 +87,7 @@ impl Cache {
     async fn make_room(&self, needs: Needs) -> Result<()> {
         let (budget, floor) = (self.config.max_size, self.config.min_free);
         let lacking = self.in_folder(move |folder| {
-            let _no_new_pins = entry::open_root(folder).and_then(|it| it.lock().map(|()| it))?;
+            let _barred = entry::bar_pins(folder)?;
             let mut holdings = survey(folder)?;
             let free = free_bytes(folder)?;
             let room = Room { budget: budget.as_u64(), floor: floor.as_u64(), free };
@@ -118,14 +114,6 @@ impl Cache {
         };
         let message = format_args!("with only the blobs that are in use, the cache {complaint}");
         Err(Error::new(ErrorKind::NoSpace, message))
-    }
-
-    pub(crate) async fn in_folder<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let folder = Arc::clone(&self.folder);
-        blocking(move || work(&folder).map_err(|error| Error::file(&folder, &error))).await
     }
 }
 

@@ -11,7 +11,7 @@ use lamina_blobstore::{Blob, BlobId, ChunkList, Scope};
 use crate::{
     Cache, Error, Result,
     blob_file::{BlobFile, locked, read_verified},
-    entry::Entry,
+    entry::{Entry, bar_evictions},
     error::if_found,
 };
 
@@ -51,17 +51,15 @@ impl Cache {
     pub async fn scrub(&self) -> Result<ScrubReport> {
         let mut report = ScrubReport::default();
         for entry in self.in_folder(Entry::all).await? {
-            report.checked += 1;
-            let failure = match self.scrub_one(&entry).await {
-                Ok(Finding::Mended) => None,
-                Ok(Finding::Sound) => continue,
-                Ok(Finding::Gone) => {
-                    report.checked -= 1;
-                    continue;
-                }
-                Err(error) => Some(error),
-            };
-            report.damaged.push(Damage { scope: entry.scope, id: entry.id, failure });
+            let finding = self.scrub_one(&entry).await;
+            report.checked += u64::from(!matches!(finding, Ok(Finding::Gone)));
+            if matches!(finding, Ok(Finding::Mended) | Err(_)) {
+                report.damaged.push(Damage {
+                    scope: entry.scope,
+                    id: entry.id,
+                    failure: finding.err(),
+                });
+            }
         }
         Ok(report)
     }
@@ -88,8 +86,7 @@ impl Cache {
     async fn pin_untouched(&self, blob: &Blob) -> Result<Option<File>> {
         let entry = self.entry(blob);
         self.in_folder(move |folder| {
-            let root = crate::entry::open_root(folder)?;
-            root.lock_shared()?;
+            let _barred = bar_evictions(folder)?;
             if_found(File::open(entry.used()).and_then(|mark| mark.lock_shared().map(|()| mark)))
         })
         .await

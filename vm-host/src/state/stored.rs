@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
@@ -28,7 +29,8 @@ pub(crate) fn write(path: &Path, message: &impl Message, durability: Durability)
     let sync = |file: File| if durability == Durability::Synced { file.sync_all() } else { Ok(()) };
     let replace = || -> io::Result<()> {
         let draft = draft_path(path);
-        let mut file = File::create(&draft)?;
+        let mut file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
         file.write_all(&[MAGIC, &VERSION.to_le_bytes(), &message.encode_to_vec()].concat())?;
         sync(file)?;
         fs::rename(draft, path)?;

@@ -27,7 +27,7 @@ use std::{
 };
 
 use lamina_proto::inner::v1::agent_service_client::AgentServiceClient;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, setsid};
+use rustix::process::setsid;
 use tonic::transport::Channel;
 
 pub(crate) use self::launch::{Launch, Tether};
@@ -66,9 +66,6 @@ fn supervise() -> Result<()> {
 fn detach() -> io::Result<(UnixStream, File)> {
     setsid()?;
     rustix::thread::set_name(&CString::new(NAME)?)?;
-    // Each layer, command and forwarded connection takes a descriptor.
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     let host = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     host.set_nonblocking(true)?;
     Ok((host, io::stdout().as_fd().try_clone_to_owned()?.into()))

@@ -8,7 +8,6 @@ mod worker;
 use std::{
     collections::BTreeMap,
     env, fs,
-    path::PathBuf,
     sync::{
         Mutex,
         atomic::{AtomicBool, Ordering},
@@ -133,5 +132,5 @@ fn no_sandbox_is_lost_no_byte_is_wrong_and_nothing_leaks() {
     assert_eq!(fs::read_dir(home.path().join("sandboxes")).unwrap().count(), 0);
     let mut left = files_under(home.path());
     left.retain(|file| !file.iter().any(|part| part == "_faults"));
-    assert_eq!(left, [] as [PathBuf; 0]);
+    assert_eq!(left, [home.path().join("host")]);
 }

@@ -70,15 +70,19 @@ impl Cache {
         progress: OnProgress<'_>,
     ) -> Result<Plan> {
         let (mut eager, mut lazy) = (Vec::new(), Vec::new());
-        for blob in blobs.iter().collect::<BTreeSet<_>>() {
-            let wanted = match mode {
+        let distinct = Vec::from_iter(BTreeSet::from_iter(blobs).into_iter().cloned());
+        for (is_whole, blob) in self.whole_among(&distinct).await?.into_iter().zip(distinct) {
+            if is_whole {
+                Event::Hit(blob.size).count();
+                continue;
+            }
+            Event::Miss.count();
+            let is_lazy = match mode {
                 FetchMode::Auto => blob.size >= self.config.lazy_threshold.as_u64(),
                 FetchMode::Eager => false,
                 FetchMode::Lazy => true,
             };
-            let is_whole = self.is_whole(blob).await?;
-            if is_whole { Event::Hit(blob.size) } else { Event::Miss }.count();
-            if wanted && !is_whole { &mut lazy } else { &mut eager }.push(blob.clone());
+            if is_lazy { &mut lazy } else { &mut eager }.push(blob);
         }
 
         let hello = Hello::new(tenant.clone(), image, lazy.clone());

@@ -19,10 +19,7 @@ use std::{
 };
 
 use lamina_blobstore::{Blob, Store};
-use rustix::{
-    net::{SocketFlags, accept_with},
-    process::{Resource, Rlimit, getrlimit, setrlimit},
-};
+use rustix::net::{SocketFlags, accept_with};
 use tokio::{io::Interest, task::JoinSet, time::Instant};
 
 use self::{client::Client, node::Node, traffic::Traffic};
@@ -49,9 +46,6 @@ pub fn run_if_helper() {
 
 fn run(settings: &[u8]) -> io::Result<()> {
     let Settings { cache, store, config } = serde_json::from_slice(settings)?;
-    // Each blob takes two descriptors.
-    let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
     let privilege =
         Privilege::acquire().map_err(|e| Error::unsupported(format_args!("it may not mount: {e}")));
     metrics::send_to_host(&cache)?;
