@@ -50,7 +50,7 @@ def main() -> None:
     print(report.table())
     (given.out / "load.json").write_text(report.json())
     plot.draw(report, given.out / "load.png")
-    print(f"Wrote load.json and load.png in {given.out}.", file=sys.stderr)
+    print(f"Wrote load.json and load.png in {given.out.resolve()}", file=sys.stderr)
     sys.exit(1 if report.errors or left else 0)
 
 
