@@ -15,12 +15,22 @@ fn main() -> Result<(), Box<dyn Error>> {
     // Reflection shows the public API alone.
     fs::write(out.join("descriptors.bin"), protox::compile(&public, ["."])?.encode_to_vec())?;
 
+    let all = protox::compile(public.iter().chain(&inner), ["."])?;
+    let mut methods = Vec::new();
+    for file in &all.file {
+        for service in &file.service {
+            let name = format!("{}.{}", file.package(), service.name());
+            methods.extend(service.method.iter().map(|method| (name.clone(), method.name())));
+        }
+    }
+    fs::write(out.join("methods.rs"), format!("{methods:?}"))?;
+
     tonic_prost_build::configure()
         .build_transport(false)
         .bytes(".")
         .btree_map(".")
         .skip_debug([".lamina.v1.RegistryCredentials"])
-        .compile_fds(protox::compile(public.iter().chain(&inner), ["."])?)?;
+        .compile_fds(all)?;
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A booking is made only by the host that it names, and removed only by that host.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, time::SystemTime};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -68,13 +68,16 @@ impl<'a> Subject<'a> {
 #[derive(Serialize, Deserialize)]
 struct Booking {
     host: HostId,
+    /// Makes each write differ, so that a removal that comes late finds its booking gone.
+    #[serde(with = "humantime_serde")]
+    time: SystemTime,
 }
 
 impl Store {
     /// The host that has booked `subject`.
     pub async fn booking(&self, tenant: &Tenant, subject: Subject<'_>) -> Result<Option<HostId>> {
         let booking = self.backend.get_record(&Key::booking(tenant, subject)).await?;
-        Ok(booking.map(|Booking { host }| host))
+        Ok(booking.map(|Booking { host, .. }| host))
     }
 
     /// Books `subject` for `host`, unless another has it that is not `lost`. Says who has it then.
@@ -87,15 +90,15 @@ impl Store {
     ) -> Result<HostId> {
         const ATTEMPTS: usize = 8;
         let key = Key::booking(tenant, subject);
-        let json = record::encode(&key, &Booking { host })?;
+        let json = record::encode(&key, &Booking { host, time: SystemTime::now() })?;
         let mut replaced = None;
         for _ in 0..ATTEMPTS {
             if self.backend.swap(&key, replaced.take(), json.clone()).await? {
                 return Ok(host);
             }
             if let Some((found, tag)) = self.backend.get_tagged(&key).await? {
-                let Booking { host: holder } = record::decode(&key, &found)?;
-                if !lost.contains(&holder) {
+                let Booking { host: holder, .. } = record::decode(&key, &found)?;
+                if holder != host && !lost.contains(&holder) {
                     return Ok(holder);
                 }
                 replaced = Some(tag);
@@ -106,10 +109,13 @@ impl Store {
 
     /// Removes the booking of `subject`, if it is that of `host`.
     pub async fn unbook(&self, tenant: &Tenant, subject: Subject<'_>, host: HostId) -> Result<()> {
-        if self.booking(tenant, subject).await? == Some(host) {
-            self.backend.delete(&Key::booking(tenant, subject)).await?;
+        let key = Key::booking(tenant, subject);
+        match self.backend.get_tagged(&key).await? {
+            Some((found, tag)) if record::decode::<Booking>(&key, &found)?.host == host => {
+                self.backend.delete_tagged(&key, tag).await
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Tries whether bookings would hold. Some S3 servers ignore a write's conditions.

@@ -32,6 +32,7 @@ impl Config {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let complaint = match self {
             _ if self.hosts.is_empty() => "`hosts` is empty",
+            _ if self.builders.is_empty() => "`builders` is empty",
             _ if self.health_interval.is_zero() => "`health_interval` cannot be zero",
             _ if self.lost_after <= self.health_interval => {
                 "`lost_after` must be longer than `health_interval`"

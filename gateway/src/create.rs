@@ -21,7 +21,7 @@ use tonic::{Request, Result, Status};
 use crate::{
     Core,
     error::{of_host, of_store},
-    hosts::{self, Host, Whereabouts},
+    hosts::{Host, Whereabouts},
     placing::Candidates,
 };
 
@@ -88,13 +88,15 @@ struct Search {
     /// The host that is being tried, where this counts as a create under way.
     current: Option<(Option<HostId>, Arc<()>)>,
     refusals: Vec<(Option<HostId>, Status)>,
+    /// A host has found a booking that this gateway has not.
+    was_outbooked: bool,
     tries: usize,
 }
 
 impl Search {
     fn new(core: Arc<Core>, caller: Caller, request: CreateSandboxRequest) -> Self {
-        let (terms, candidates, current, refusals, tries) = Default::default();
-        Self { core, caller, request, terms, candidates, current, refusals, tries }
+        let (terms, candidates, current, refusals, was_outbooked, tries) = Default::default();
+        Self { core, caller, request, terms, candidates, current, refusals, was_outbooked, tries }
     }
 
     /// The host to try and what to send it, or why there is none.
@@ -103,6 +105,7 @@ impl Search {
     ) -> Result<(SandboxServiceClient<Connection>, Request<CreateSandboxRequest>)> {
         self.tries += 1;
         let booked = self.booked_host().await?;
+        self.was_outbooked &= booked.is_none();
         // A retry must get its sandbox, though that may be the one that has filled the quota.
         if self.tries == 1 && !matches!(booked, Some((_, true))) {
             self.core.check_quota(self.caller.tenant(), &Resource::ALL)?;
@@ -129,7 +132,7 @@ impl Search {
                 Whereabouts::At(host) => {
                     return Ok(Some((host, matches!(subject, Subject::Request(_)))));
                 }
-                Whereabouts::Missing => return Err(hosts::missing(id)),
+                Whereabouts::Away(status) => return Err(status),
                 Whereabouts::Lost => self.terms.lost.push(id),
             }
         }
@@ -161,7 +164,7 @@ impl Search {
         };
         let host = self.current.take().and_then(|(id, _)| id);
         match Reason::of(&status) {
-            Some(BookedElsewhere) => {}
+            Some(BookedElsewhere) => self.was_outbooked = true,
             Some(Overloaded | HostDraining | HostUnsupported | NoSpace | QuotaExceeded) => {
                 self.refusals.push((host, status));
             }
@@ -182,6 +185,12 @@ impl Search {
 
     /// If any host only lacks room, the caller should try again.
     fn give_up(&mut self) -> Status {
+        if self.was_outbooked {
+            let (store, doubt) =
+                (self.core.store.location(), "do gateways and hosts use one store?");
+            return Reason::BookedElsewhere
+                .status(format!("a host has found a booking that is not in {store}: {doubt}"));
+        }
         let refusals = self.refusals.drain(..).map(|(_, status)| status);
         let best = refusals.max_by_key(|status| match Reason::of(status) {
             Some(Reason::Overloaded) => 2,

@@ -40,7 +40,7 @@ pub(crate) async fn watch(core: &Arc<Core>) {
 async fn round(core: &Core) -> Census {
     let builders = core.builders.members().await;
     let builders = join_all(builders.iter().map(|builder| async { check(builder).await.is_ok() }));
-    let (builders, ()) = tokio::join!(builders, core.hosts.check_all());
+    let (builders, ()) = tokio::join!(builders, core.hosts.check_patiently());
     let hosts = core.hosts.all().iter().map(|host| host.is_up()).collect();
     [(Peer::Host, hosts), (Peer::Builder, builders)]
 }
@@ -61,13 +61,13 @@ fn publish(census: Arc<Mutex<Census>>) {
 
 /// Asks with gRPC health, and tells the member's pool.
 pub(crate) async fn check(member: &Member) -> tonic::Result<()> {
-    let mut client = HealthClient::new(member.connection.clone());
+    let mut client = HealthClient::new(member.check_connection.clone());
     let health = promptly(client.check(HealthCheckRequest::default())).await;
     let outcome = health.and_then(|health| match health.status() {
         ServingStatus::Serving => Ok(()),
         _ => Err(Status::unavailable("it says that it is not serving")),
     });
-    member.set_failed(outcome.is_err());
+    member.set_down(outcome.is_err());
     outcome
 }
 
@@ -77,4 +77,16 @@ pub(crate) async fn promptly<T>(
 ) -> tonic::Result<T> {
     let silent = |_| Status::deadline_exceeded(format!("it did not answer within {PATIENCE:?}"));
     Ok(timeout(PATIENCE, call).await.map_err(silent)??.into_inner())
+}
+
+/// Gives up on a call that may be made again once a check finds its member down.
+pub(crate) async fn unless_down<T>(
+    member: &Member,
+    peer: Peer,
+    call: impl Future<Output = tonic::Result<T>>,
+) -> tonic::Result<T> {
+    tokio::select! {
+        outcome = call => outcome,
+        () = member.found_down() => Err(peer.failure(Status::unavailable("it has failed a health check"))),
+    }
 }

@@ -14,7 +14,8 @@ use lamina_proto::{
     v1::{self, host::State},
 };
 use lamina_service::{Connection, Member, Pool, access::Caller};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
+use tonic::Status;
 
 use crate::{
     error::of_host,
@@ -25,7 +26,12 @@ use crate::{
 pub(crate) const FAN_OUT: usize = 64;
 
 /// Callers can make up the IDs of hosts.
-const MAX_SILENT: usize = 65_536;
+const MAX_CLOCKS: usize = 65_536;
+
+/// How long a caller waits to see whether hosts that were down are back.
+const GLANCE: Duration = Duration::from_secs(1);
+
+const UNASKED: &str = "the host has not been asked yet";
 
 /// A host as it was at one moment.
 #[derive(Clone)]
@@ -34,7 +40,7 @@ pub(crate) struct Host {
     pub id: Option<HostId>,
     pub report: Report,
     creates: Arc<Creates>,
-    member: Arc<Member>,
+    pub member: Arc<Member>,
     failure: Option<String>,
 }
 
@@ -79,8 +85,8 @@ impl Host {
 /// Where a host's ID leads.
 pub(crate) enum Whereabouts {
     At(Arc<Host>),
-    /// Discovery does not list it now, but may soon.
-    Missing,
+    /// It does not answer, or discovery does not list it. This is what to tell the caller.
+    Away(Status),
     /// It has been silent for `lost_after`.
     Lost,
 }
@@ -96,8 +102,9 @@ pub(crate) struct Hosts {
 #[derive(Default)]
 struct Known {
     by_address: BTreeMap<String, Arc<Host>>,
-    /// When each host last answered, or was first wanted if it never has.
-    silent_since: HashMap<HostId, Instant>,
+    last_heard: HashMap<HostId, Instant>,
+    /// For hosts that have never been heard.
+    first_wanted: HashMap<HostId, Instant>,
 }
 
 impl Hosts {
@@ -119,14 +126,21 @@ impl Hosts {
             let places = known.by_address.values().filter(|host| host.id == Some(id));
             places.max_by_key(|host| host.is_up()).cloned()
         };
-        if find().is_none_or(|host| !host.is_up()) {
-            self.catch_up().await;
-        }
         match find() {
-            Some(host) if host.is_up() => Whereabouts::At(host),
-            _ if self.silence_of(id) >= self.lost_after => Whereabouts::Lost,
-            host => host.map_or(Whereabouts::Missing, Whereabouts::At),
+            Some(host) if host.is_up() => return Whereabouts::At(host),
+            Some(host) if self.silence_of(id) < self.lost_after => self.check_one(&host).await,
+            _ => self.catch_up().await,
         }
+        // A gateway that reaches no host at all is more likely at fault itself.
+        let is_lost =
+            || self.silence_of(id) >= self.lost_after && self.all().iter().any(|host| host.is_up());
+        let why = match find() {
+            Some(host) if host.is_up() => return Whereabouts::At(host),
+            _ if is_lost() => return Whereabouts::Lost,
+            host => host.and_then(|host| host.failure.clone()),
+        };
+        let why = why.unwrap_or_else(|| format!("this gateway has not found the host {id}"));
+        Whereabouts::Away(Reason::HostUnavailable.status(why))
     }
 
     /// The host that an admin means, by its ID, name or address.
@@ -152,8 +166,13 @@ impl Hosts {
         }
     }
 
+    /// Renews every report, for a caller who waits.
     pub async fn check_all(&self) {
-        self.check(|_| true).await;
+        self.check(|_| true, GLANCE).await;
+    }
+
+    pub async fn check_patiently(&self) {
+        self.check(|_| true, Duration::MAX).await;
     }
 
     /// Looks for hosts that are new or have come back. Callers that wait together share one look.
@@ -162,27 +181,37 @@ impl Hosts {
         let mut began = self.caught_up.lock().await;
         if *began <= asked {
             let now = Instant::now();
-            self.check(|host| !host.is_up()).await;
+            self.check(|host| !host.is_up(), GLANCE).await;
             *began = now;
         }
     }
 
     /// Gets a new report, which counts for every later call too.
     pub async fn ask(&self, host: &Host, request: GetReportRequest) -> Arc<Host> {
-        let mut client = PlacementServiceClient::new(host.member.connection.clone());
+        let mut client = PlacementServiceClient::new(host.member.check_connection.clone());
         self.note(host, promptly(client.get_report(request)).await)
     }
 
-    async fn check(&self, is_due: impl Fn(&Host) -> bool) {
+    async fn check(&self, is_due: impl Fn(&Host) -> bool, wait_for_down: Duration) {
         let mut hosts = self.list(self.pool.members().await);
         hosts.retain(|host| is_due(host));
         let check = |host: Arc<Host>| async move {
-            match health::check(&host.member).await {
-                Ok(()) => self.ask(&host, GetReportRequest::default()).await,
-                Err(status) => self.note(&host, Err(status)),
-            };
+            let was_down = host.failure.as_deref().is_some_and(|why| why != UNASKED);
+            // One that is still silent stays as it was.
+            _ = timeout(
+                if was_down { wait_for_down } else { Duration::MAX },
+                self.check_one(&host),
+            )
+            .await;
         };
         stream::iter(hosts).for_each_concurrent(FAN_OUT, check).await;
+    }
+
+    async fn check_one(&self, host: &Host) {
+        match health::check(&host.member).await {
+            Ok(()) => self.ask(host, GetReportRequest::default()).await,
+            Err(status) => self.note(host, Err(status)),
+        };
     }
 
     /// Takes `members` to be the hosts from now on.
@@ -190,8 +219,7 @@ impl Hosts {
         let mut known = self.known();
         let mut before = std::mem::take(&mut known.by_address);
         for member in members {
-            let (address, failure) =
-                (member.address.clone(), Some("it has not been asked yet".into()));
+            let (address, failure) = (member.address.clone(), Some(UNASKED.into()));
             let new = || Host {
                 id: None,
                 report: Report::default(),
@@ -209,10 +237,10 @@ impl Hosts {
         let address = &host.member.address;
         let mut known = self.known();
         let before = known.by_address.get(address).map_or(host, |newest| newest).clone();
+        let is_heard = answer.as_ref().err().is_none_or(|refusal| Reason::of(refusal).is_some());
         let host = Arc::new(match answer {
             Ok(report) => {
                 let id = report.host.as_ref().and_then(|host| host.id.parse().ok());
-                known.silent_since.extend(id.map(|id| (id, Instant::now())));
                 Host { id, report, failure: None, ..before }
             }
             Err(status) => {
@@ -223,6 +251,9 @@ impl Hosts {
                 Host { failure: Some(failure), ..before }
             }
         });
+        if let Some(id) = host.id.filter(|_| is_heard) {
+            bounded(&mut known.last_heard).insert(id, Instant::now());
+        }
         if let Some(listed) = known.by_address.get_mut(address) {
             *listed = host.clone();
         }
@@ -230,12 +261,9 @@ impl Hosts {
     }
 
     fn silence_of(&self, id: HostId) -> Duration {
-        let silent_since = &mut self.known().silent_since;
-        if silent_since.len() >= MAX_SILENT {
-            // That only puts off the day on which a host counts as lost.
-            silent_since.clear();
-        }
-        silent_since.entry(id).or_insert_with(Instant::now).elapsed()
+        let Known { last_heard, first_wanted, .. } = &mut *self.known();
+        let wanted = || *bounded(first_wanted).entry(id).or_insert_with(Instant::now);
+        last_heard.get(&id).copied().unwrap_or_else(wanted).elapsed()
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {
@@ -243,6 +271,10 @@ impl Hosts {
     }
 }
 
-pub(crate) fn missing(id: HostId) -> tonic::Status {
-    Reason::HostUnavailable.status(format!("this gateway has not found the host {id}"))
+/// Forgetting a clock only puts off the time at which its host counts as lost.
+fn bounded(clocks: &mut HashMap<HostId, Instant>) -> &mut HashMap<HostId, Instant> {
+    if clocks.len() >= MAX_CLOCKS {
+        clocks.clear();
+    }
+    clocks
 }

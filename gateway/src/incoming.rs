@@ -22,7 +22,7 @@ use tonic_prost::ProstCodec;
 use crate::{
     Core,
     error::{Peer, of_store},
-    hosts::{self, Host, Whereabouts},
+    hosts::{Host, Whereabouts},
     relay::{self, Call},
 };
 
@@ -115,7 +115,7 @@ async fn host_of(core: &Core, caller: &Caller, sandbox: &str) -> Result<Arc<Host
         |why| Reason::SandboxNotFound.status(format!("there is no sandbox {sandbox:?}{why}"));
     let reach = async |id| match core.hosts.locate(id).await {
         Whereabouts::At(host) => Ok(host),
-        Whereabouts::Missing => Err(hosts::missing(id)),
+        Whereabouts::Away(status) => Err(status),
         Whereabouts::Lost => Err(not_found(", or its host is lost")),
     };
     let by_id = match HostId::of_sandbox(sandbox) {

@@ -19,7 +19,8 @@ use tonic::{Response, Result};
 
 use crate::{
     Core,
-    health::promptly,
+    error::Peer,
+    health::{promptly, unless_down},
     hosts::{FAN_OUT, Host},
 };
 
@@ -155,7 +156,11 @@ async fn ask_all<T, F: Future<Output = Result<T>>>(
 /// A host that is known to be down is not waited for.
 async fn answer_of<T>(host: &Host, call: impl Future<Output = Result<T>>) -> Option<T> {
     let log = |status: &_| tracing::warn!(host = host.name(), %status, "leaving a host out");
-    if host.is_up() { call.await.inspect_err(log).ok() } else { None }
+    if host.is_up() {
+        unless_down(&host.member, Peer::Host, call).await.inspect_err(log).ok()
+    } else {
+        None
+    }
 }
 
 fn not_a_token(token: &str) -> tonic::Status {

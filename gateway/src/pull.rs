@@ -1,6 +1,6 @@
 //! Brings an image onto the hosts that an admin names, or else onto the one that placement would use.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use lamina_proto::{
@@ -57,7 +57,7 @@ async fn chosen_hosts(
     }
     caller.require(Role::Admin)?;
     let mut hosts = Vec::new();
-    for name in &request.hosts {
+    for name in BTreeSet::from_iter(&request.hosts) {
         hosts.push(core.hosts.named(name).await?);
     }
     Ok(hosts)

@@ -14,7 +14,7 @@ use prost::Message;
 use tonic::{Code, Result, Status, body::Body};
 use tower::ServiceExt;
 
-use crate::error::Peer;
+use crate::{error::Peer, health::unless_down};
 
 /// What a host takes.
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
@@ -95,7 +95,7 @@ impl Call {
         for member in pool.in_order(key).await.into_iter().take(MAX_TRIES) {
             let (uri, headers, start) = (uri.clone(), headers.clone(), start.clone());
             let copy = Self { uri, headers, start, message: message.clone(), rest: Body::empty() };
-            match copy.send(connect(&member), peer).await {
+            match unless_down(&member, peer, copy.send(connect(&member), peer)).await {
                 Err(status) if is_the_peers(&status, peer) => failure = status,
                 outcome => return outcome,
             }

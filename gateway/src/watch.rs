@@ -61,7 +61,7 @@ fn one(
                         }
                     }
                 }
-                Whereabouts::Missing => {}
+                Whereabouts::Away(_) => {}
                 Whereabouts::Lost => break,
             }
             sleep(core.config.health_interval).await;

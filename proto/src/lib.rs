@@ -25,6 +25,9 @@ pub mod inner {
     }
 }
 
+/// Each method of the public and the inner services, after the full name of its service.
+pub const METHODS: &[(&str, &str)] = &include!(concat!(env!("OUT_DIR"), "/methods.rs"));
+
 /// The most data that Lamina puts in one message of a stream.
 pub const MAX_DATA_BYTES: usize = 256 * 1024;
 

@@ -15,8 +15,9 @@ use tower::Service;
 
 use crate::{Error, INNER_PREFIX, Listener, access::Doorman, client};
 
-/// The calls that one connection may have open. Further ones wait at the client.
-const MAX_STREAMS: u32 = 4096;
+/// The calls that one connection may have open. Further ones wait at the client. A gateway makes
+/// those of all its callers over one.
+const MAX_STREAMS: u32 = 65_536;
 
 /// The gRPC services of one process.
 #[derive(Clone, Default)]

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryFutureExt, stream};
 use lamina_proto::{describe, inner::v1::StopRequest, v1::sandbox::State};
 use tokio::time::sleep;
 
@@ -18,6 +18,7 @@ use crate::{
 };
 
 const DEFAULT_DEADLINE: Duration = Duration::from_hours(1);
+const MAX_DEADLINE: Duration = Duration::from_hours(365 * 24);
 /// Another process may move the deadline, or end the drain.
 const POLL: Duration = Duration::from_secs(1);
 const PARALLEL_STOPS: usize = 64;
@@ -38,9 +39,11 @@ impl Core {
             let deadline = match (span, file.drain_deadline()?) {
                 (None, Some(running)) => Some(running),
                 (None, None) => Some(SystemTime::now() + DEFAULT_DEADLINE),
-                _ => spec::duration(span).and_then(|span| SystemTime::now().checked_add(span)),
+                _ => spec::duration(span)
+                    .filter(|span| *span <= MAX_DEADLINE)
+                    .map(|span| SystemTime::now() + span),
             };
-            let invalid = || Error::Invalid("the deadline is negative, or too far off".into());
+            let invalid = || Error::Invalid("the deadline must be from 0 to 365 days".into());
             file.set_drain_deadline(Some(deadline.ok_or_else(invalid)?))
         })
         .await
@@ -81,7 +84,9 @@ impl Core {
 
     async fn stop_for_drain(&self, record: Record) {
         let order = StopRequest { grace: DEFAULT_GRACE.try_into().ok(), drained: true };
-        if let Err(error) = self.halt(&record, order).await {
+        // A supervisor that hangs must not hold the drain up for ever.
+        let kill = |_| self.halt(&record, StopRequest { grace: None, ..order });
+        if let Err(error) = self.halt(&record, order).or_else(kill).await {
             tracing::warn!(error = describe(&error), id = %record.id, "cannot stop a sandbox");
         }
     }

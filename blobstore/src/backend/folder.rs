@@ -52,12 +52,25 @@ impl Folder {
     }
 
     pub fn swap(&self, key: &Key, replaced: Option<Tag>, bytes: Bytes) -> io::Result<bool> {
+        self.if_unchanged(key, replaced, || self.put(key, &[bytes], Durability::Now))
+    }
+
+    pub fn delete_tagged(&self, key: &Key, tag: Tag) -> io::Result<()> {
+        self.if_unchanged(key, Some(tag), || self.delete(key)).map(drop)
+    }
+
+    fn if_unchanged(
+        &self,
+        key: &Key,
+        tag: Option<Tag>,
+        change: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<bool> {
         let turn = in_folder(&self.root, || File::open(&self.root))?;
         turn.lock()?;
-        if self.get_tagged(key)?.map(|(_, tag)| tag) != replaced {
+        if self.get_tagged(key)?.map(|(_, tag)| tag) != tag {
             return Ok(false);
         }
-        self.put(key, &[bytes], Durability::Now).map(|()| true)
+        change().map(|()| true)
     }
 
     pub fn size(&self, key: &Key) -> io::Result<Option<u64>> {

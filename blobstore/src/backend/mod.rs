@@ -127,6 +127,17 @@ impl Backend {
         }
     }
 
+    /// Deletes the object only if its content is still that of `tag`.
+    pub async fn delete_tagged(&self, key: &Key, tag: Tag) -> Result<()> {
+        match self {
+            Self::Folder(folder) => {
+                let delete = folder.run(key, |folder, key| folder.delete_tagged(key, tag));
+                observed("delete", key, delete).await
+            }
+            Self::S3(s3) => observed("delete", key, s3.delete_tagged(key, tag)).await,
+        }
+    }
+
     /// Up to `limit` objects at any depth under `folder`, in order of key, starting past `after`.
     pub async fn page(
         &self,

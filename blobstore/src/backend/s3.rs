@@ -6,7 +6,7 @@ use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig, timeout::Timeou
 use aws_sdk_s3::{
     Client,
     config::{RequestChecksumCalculation, ResponseChecksumValidation},
-    error::ProvideErrorMetadata,
+    error::{ProvideErrorMetadata, SdkError},
 };
 use bytes::Bytes;
 
@@ -115,13 +115,20 @@ impl S3 {
             Some(tag) => request.if_match(tag),
             None => request.if_none_match("*"),
         };
-        let Err(error) = request.body(bytes.into()).send().await else { return Ok(true) };
-        let is_gone = error.code() == Some("NoSuchKey");
-        // 409 means that another conditional write was under way.
-        match error.raw_response().map(|response| response.status().as_u16()) {
-            Some(409 | 412) => Ok(false),
-            _ if is_gone => Ok(false),
-            _ => Err(self.failed(&error)),
+        match request.body(bytes.into()).send().await {
+            Ok(_) => Ok(true),
+            Err(error) if is_unmet_condition(&error) => Ok(false),
+            Err(error) => Err(self.failed(&error)),
+        }
+    }
+
+    pub async fn delete_tagged(&self, key: &Key, tag: Tag) -> Result<()> {
+        let request = self.client.delete_object().bucket(&self.bucket).key(self.path(key));
+        match request.if_match(tag).send().await {
+            // Most servers that lack this condition ignore it.
+            Err(error) if error.code() == Some("NotImplemented") => self.delete(key).await,
+            Err(error) if !is_unmet_condition(&error) => Err(self.failed(&error)),
+            _ => Ok(()),
         }
     }
 
@@ -153,6 +160,12 @@ impl S3 {
         objects.truncate(limit);
         Ok(objects)
     }
+}
+
+/// 409 means that another conditional request was under way.
+fn is_unmet_condition<E: ProvideErrorMetadata>(error: &SdkError<E>) -> bool {
+    let status = error.raw_response().map(|response| response.status().as_u16());
+    matches!(status, Some(409 | 412)) || error.code() == Some("NoSuchKey")
 }
 
 fn timeouts(attempt: Duration) -> TimeoutConfig {

@@ -2,7 +2,7 @@
 
 use futures::future::try_join_all;
 
-use crate::{HostId, Store, Subject, Tenant};
+use crate::{HostId, Store, Subject, Tenant, key::Key};
 
 const NAME: Subject<'_> = Subject::Name("a/b");
 
@@ -34,4 +34,14 @@ pub async fn a_booking_is_its_tenants_and_only_its_host_ends_it(store: Store) {
         store.unbook(&ann, NAME, host(number)).await.unwrap();
         assert_eq!(store.booking(&ann, NAME).await.unwrap(), left);
     }
+}
+
+pub async fn a_removal_that_comes_late_spares_a_newer_booking(store: Store) {
+    let tenant = Tenant::default();
+    let key = Key::booking(&tenant, NAME);
+    store.book(&tenant, NAME, host(1), &[]).await.unwrap();
+    let (_, old) = store.backend.get_tagged(&key).await.unwrap().unwrap();
+    store.book(&tenant, NAME, host(1), &[]).await.unwrap();
+    store.backend.delete_tagged(&key, old).await.unwrap();
+    assert_eq!(store.booking(&tenant, NAME).await.unwrap(), Some(host(1)));
 }

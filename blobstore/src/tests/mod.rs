@@ -44,6 +44,7 @@ contract! {
     bookings: [
         one_of_the_hosts_that_race_gets_a_booking,
         a_booking_is_its_tenants_and_only_its_host_ends_it,
+        a_removal_that_comes_late_spares_a_newer_booking,
     ],
     records: [
         an_image_is_found_by_name_and_by_digest,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use lamina_proto::Reason;
 use lamina_proto::v1::{
     DrainHostRequest, GetHostRequest, Host, ListHostsRequest, UndrainHostRequest, host::State,
 };
@@ -102,7 +103,14 @@ async fn drained(client: &Client, mut host: Host) -> Result<Host> {
             _ => heard = Instant::now(),
         }
         sleep(POLL).await;
-        host = client.hosts().get_host(GetHostRequest { host: host.id }).await?.into_inner();
+        match client.hosts().get_host(GetHostRequest { host: host.id.clone() }).await {
+            Ok(now) => host = now.into_inner(),
+            Err(status) if matches!(Reason::of(&status), None | Some(Reason::HostNotFound)) => {
+                host.set_state(State::Unreachable);
+                host.failure = format!("{} does not answer: {}", host.name, status.message());
+            }
+            Err(status) => return Err(status.into()),
+        }
     }
 }
 

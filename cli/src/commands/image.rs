@@ -1,6 +1,7 @@
 //! `lamina image`.
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
 use lamina_proto::v1::{
     DeleteImageRequest, GetImageRequest, Image, ImageEvent, ListImagesRequest, PullImageRequest,
     PullPolicy, PushImageRequest,
@@ -62,7 +63,7 @@ pub struct PullArgs {
     #[arg(long, value_name = "OS/ARCH[/VARIANT]")]
     platform: Option<String>,
     /// Bring it onto these hosts of a fleet, as an admin [default: the one that would run it]
-    #[arg(long = "host", value_name = "HOST", value_delimiter = ',')]
+    #[arg(long = "host", value_name = "HOST", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
     hosts: Vec<String>,
 }
 

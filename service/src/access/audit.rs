@@ -39,7 +39,6 @@ static DURATIONS: LazyLock<Histogram<f64>> =
 /// Does its work when it is dropped, so a call that its client abandons counts too.
 pub(super) struct Audit {
     pub span: Span,
-    pub is_admitted: bool,
     method: String,
     peer: Option<SocketAddr>,
     caller: Option<Caller>,
@@ -52,7 +51,6 @@ impl Audit {
         let path: String = request.uri().path().chars().take(MAX_CHARS).collect();
         Self {
             span: propagation::extract(&path, request.headers()),
-            is_admitted: false,
             method: path.rsplit('/').next().unwrap_or_default().into(),
             peer,
             caller: None,
@@ -80,10 +78,8 @@ impl Audit {
 
     fn measure(&self, outcome: &'static str) {
         // Made-up methods would each be a series of their own.
-        let is_real = self.is_admitted
-            && self.outcome.as_ref().is_none_or(|status| status.code() != Code::Unimplemented);
-        let method =
-            KeyValue::new("method", if is_real { &self.method } else { "other" }.to_owned());
+        let method = lamina_proto::METHODS.iter().find(|(_, name)| *name == self.method);
+        let method = KeyValue::new("method", method.map_or("other", |(_, name)| name));
         CALLS.add(1, &[method.clone(), KeyValue::new("outcome", outcome)]);
         DURATIONS.record(self.began.elapsed().as_secs_f64(), &[method]);
         self.span.set_attribute("lamina.outcome", outcome);

@@ -49,7 +49,6 @@ impl Doorman {
         let response = match self.admit(request.headers(), &peer, &mut audit).await {
             Ok(caller) => {
                 request.extensions_mut().insert(caller);
-                audit.is_admitted = true;
                 routes.oneshot(request).instrument(audit.span.clone()).await?
             }
             Err(refusal) => refusal.into_http(),

@@ -12,7 +12,10 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 
 pub use self::source::{InvalidSource, Source};
 use crate::{Address, ClientConfig, Connection, Error, client::Dialer};
@@ -43,7 +46,10 @@ pub struct Member {
     pub address: String,
     /// The way there.
     pub connection: Connection,
+    /// Another, on which a check never waits behind callers' data.
+    pub check_connection: Connection,
     failed: Mutex<Option<Instant>>,
+    is_down: watch::Sender<bool>,
 }
 
 impl Pool {
@@ -80,7 +86,8 @@ impl Pool {
 /// A pool of one service that is embedded in this process.
 impl From<Connection> for Pool {
     fn from(connection: Connection) -> Self {
-        let members = [(String::new(), Member::new("this process".into(), connection))].into();
+        let members =
+            [(String::new(), Member::new("this process".into(), || connection.clone()))].into();
         Self { dialer: Dialer::default(), state: State { members, ..State::default() }.into() }
     }
 }
@@ -92,12 +99,14 @@ impl State {
             let read = timeout(SOURCE_TIMEOUT, source.addresses()).await;
             match read.map_err(io::Error::from).flatten() {
                 Ok(found) => *addresses = found,
-                Err(error) => tracing::warn!(%error, %source, "keeping the last members"),
+                Err(error) => {
+                    tracing::warn!(%error, %source, kept = addresses.len(), "cannot read a list of members")
+                }
             }
             for address in addresses {
                 let text = address.to_string();
                 let member = self.members.get(&text).cloned().unwrap_or_else(|| {
-                    Member::new(text.clone(), dialer.connect(address, source.server_name()))
+                    Member::new(text.clone(), || dialer.connect(address, source.server_name()))
                 });
                 members.insert(text, member);
             }
@@ -107,11 +116,30 @@ impl State {
 }
 
 impl Member {
-    fn new(address: String, connection: Connection) -> Arc<Self> {
-        Arc::new(Self { address, connection, failed: None.into() })
+    fn new(address: String, connect: impl Fn() -> Connection) -> Arc<Self> {
+        let (failed, is_down) = Default::default();
+        Arc::new(Self {
+            address,
+            connection: connect(),
+            check_connection: connect(),
+            failed,
+            is_down,
+        })
     }
 
-    /// Notes how a call or a check has gone.
+    /// Notes how a check of its health has gone.
+    pub fn set_down(&self, is_down: bool) {
+        self.set_failed(is_down);
+        self.is_down.send_replace(is_down);
+    }
+
+    /// Waits until the next check that fails.
+    pub async fn found_down(&self) {
+        let mut checks = self.is_down.subscribe();
+        while checks.changed().await.is_ok() && !*checks.borrow_and_update() {}
+    }
+
+    /// Notes how a call has gone.
     pub fn set_failed(&self, has_failed: bool) {
         *self.failed.lock().unwrap_or_else(PoisonError::into_inner) = has_failed.then(Instant::now);
     }

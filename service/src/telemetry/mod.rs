@@ -46,8 +46,12 @@ impl Telemetry {
         let traces = traces.build();
         subscribe(config.log_format, &logs::service_filter(), Some(&traces));
 
+        let exporter = otlp::metrics()?;
+        if exporter.is_none() && config.metrics_listen.is_none() {
+            return Ok(Self { traces: Some(traces), metrics: None });
+        }
         let mut metrics = SdkMeterProvider::builder().with_resource(resource);
-        if let Some(exporter) = otlp::metrics()? {
+        if let Some(exporter) = exporter {
             metrics = metrics.with_periodic_exporter(exporter);
         }
         if let Some(address) = config.metrics_listen {

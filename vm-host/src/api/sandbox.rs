@@ -51,7 +51,7 @@ impl SandboxService for Api {
                 match step {
                     Step::Event(event) => yield Event::Image(v1::ImageEvent { event: Some(event) }),
                     Step::Done(created) => {
-                        let (running, mut tether) = created?;
+                        let (running, mut tether, _booking) = created?;
                         caller.about(&running.id);
                         yield Event::Sandbox(running.clone());
                         yield Event::Sandbox(tether.report().await.unwrap_or_else(|| Record::orphaned(running)));

@@ -4,11 +4,19 @@
 //! So a sandbox never lacks its booking. One that outlives its sandbox, as after a crash, only
 //! leads the next create of that subject to this host, which takes it or removes the booking.
 
-use std::hash::{BuildHasher, RandomState};
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::Duration,
+};
 
 use lamina_blobstore::{Subject, Tenant};
 use lamina_service::Booking;
-use tokio::sync::{Mutex, MutexGuard, OnceCell};
+use tokio::{
+    sync::{Mutex, MutexGuard, OnceCell},
+    time::timeout,
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::holds::briefly;
 use crate::{
@@ -16,6 +24,8 @@ use crate::{
     host::Core,
     state::Record,
 };
+
+const REMOVAL_TIME: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub(crate) struct Bookings {
@@ -62,6 +72,21 @@ impl Core {
                 tracing::warn!(%error, id = %record.id, "cannot remove a booking");
             }
         }
+    }
+
+    /// For a tethered sandbox, which its supervisor removes once the tether is cut.
+    pub(super) fn unbook_after(self: &Arc<Self>, record: Record) -> DropGuard {
+        let (core, cut) = (self.clone(), CancellationToken::new());
+        let guard = cut.clone().drop_guard();
+        if !record.subjects().is_empty() {
+            tokio::spawn(async move {
+                cut.cancelled().await;
+                // One that is still there keeps its booking.
+                _ = timeout(REMOVAL_TIME, core.sandboxes.wait_while(&record.id, |_| true)).await;
+                core.unbook(&record).await;
+            });
+        }
+        guard
     }
 
     async fn probe_store(&self) -> Result<()> {

@@ -8,6 +8,7 @@ use lamina_proto::v1::{CreateSandboxRequest, PullImageRequest, Sandbox, upper};
 use lamina_service::Booking;
 use prost::Message;
 use sha2::{Digest, Sha256};
+use tokio_util::sync::DropGuard;
 
 use super::{disk, spec, start::Prepared};
 use crate::{
@@ -41,6 +42,7 @@ impl Core {
         let record = Record {
             request_id: request.request_id.clone(),
             request_hash: hash(&request),
+            booked: booking.is_some(),
             ..self.new_record(id, tenant, &request)?
         };
         // Another try of this request may get there first, and may yet fail.
@@ -59,14 +61,14 @@ impl Core {
         }
     }
 
-    /// The sandbox lives until its tether is dropped.
+    /// The sandbox lives until its tether is dropped, and its booking until the guard is too.
     pub(crate) async fn create_tethered(
         self: &Arc<Self>,
         tenant: &Tenant,
         request: CreateSandboxRequest,
         booking: Option<Booking>,
         observe: Observer<'_>,
-    ) -> Result<(Sandbox, Tether)> {
+    ) -> Result<(Sandbox, Tether, DropGuard)> {
         if !request.request_id.is_empty() {
             return Err(Error::Invalid(
                 "a tethered sandbox ends with its call, so it takes no request ID".into(),
@@ -75,12 +77,13 @@ impl Core {
         loop {
             let record = Record {
                 tethered: true,
+                booked: booking.is_some(),
                 ..self.new_record(SandboxId::random(self.file.id)?, tenant, &request)?
             };
-            if let Some(created) =
-                self.try_create(record, &request, booking.clone(), observe).await?
-            {
-                return Ok(created);
+            let guard = self.unbook_after(record.clone());
+            let created = self.try_create(record, &request, booking.clone(), observe);
+            if let Some((sandbox, tether)) = created.await? {
+                return Ok((sandbox, tether, guard));
             }
         }
     }
@@ -109,7 +112,6 @@ impl Core {
         booking: Option<Booking>,
         observe: Observer<'_>,
     ) -> Result<Option<(Sandbox, Tether)>> {
-        record.booked = booking.is_some();
         let prepared = self.pull_and_prepare(&mut record, request, observe).await;
         let core = self.clone();
         uncancelled(async move {

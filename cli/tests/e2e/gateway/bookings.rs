@@ -8,7 +8,7 @@ use lamina_proto::{
 use lamina_service::Booking;
 
 use super::*;
-use crate::support::{Gate, Registry, eventually};
+use crate::support::{Gate, Registry};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn of_two_hosts_that_get_one_request_one_boots() {
@@ -49,7 +49,7 @@ async fn of_two_hosts_that_get_one_request_one_boots() {
 
 #[test]
 fn a_booking_gives_way_once_its_sandbox_or_its_host_is_gone() {
-    let mut cluster = Cluster::start(&[("LAMINA_GATEWAY_LOST_AFTER", "8s")]);
+    let mut cluster = Cluster::start(&[("LAMINA_GATEWAY_LOST_AFTER", "15s")]);
     cluster.import("app", &[]);
     let flags = ["--request-id", "once", "--name", "box"];
     cluster.create_on(0, &flags, "app");

@@ -1,7 +1,8 @@
 //! What a drain does to new, running and stopped sandboxes.
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use super::*;
-use crate::support::eventually;
 
 #[test]
 fn a_drain_turns_creates_away_stops_the_rest_at_its_deadline_and_loses_nothing() {
@@ -34,4 +35,16 @@ fn a_drain_turns_creates_away_stops_the_rest_at_its_deadline_and_loses_nothing()
     sandbox.command("start", &[]).ok();
     assert_eq!(sandbox.sh("cat /note"), "kept");
     client.run(&[], "app", "true").ok();
+}
+
+#[test]
+fn a_drain_outlasts_a_supervisor_that_hangs() {
+    let home = Home::new();
+    let sandbox = home.create(&[], &home.busybox());
+    let supervisor =
+        home.processes().into_iter().find(|(_, line)| line.starts_with("lamina-supervisor"));
+    kill_process(Pid::from_raw(supervisor.unwrap().0).unwrap(), Signal::STOP).unwrap();
+    home.lamina(&["host", "drain", "--deadline", "9999h"]).fails(1, "365 days");
+    home.lamina(&["host", "drain", "--deadline", "0", "--wait"]).ok();
+    assert_eq!(sandbox.inspect()["state"], "stopped");
 }

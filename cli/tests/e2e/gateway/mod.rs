@@ -10,7 +10,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::{Home, Image, Layer, Program, Running, Sandbox};
+use crate::support::{Home, Image, Layer, Program, Running, Sandbox, eventually};
 
 const BUILDERS: [&str; 2] = ["builder-0", "builder-1"];
 const GATEWAYS: [&str; 2] = ["gateway-0", "gateway-1"];
@@ -81,6 +81,10 @@ impl Cluster {
 
     fn start_host(&mut self, index: usize) {
         self.hosts[index] = Some(serve_host(&self.machines[index], &self.base));
+        for client in &self.clients {
+            let hosts = || client.lamina(&["host", "ls"]).ok();
+            eventually("the gateway sees the host", || !hosts().contains("unreachable"));
+        }
     }
 }
 

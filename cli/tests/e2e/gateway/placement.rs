@@ -30,13 +30,15 @@ fn a_gateways_quota_counts_every_host_and_lets_a_retry_through() {
     cluster.import("app", &[]);
     let first = cluster.create_on(0, &["--request-id", "first"], "app");
     cluster.create_on(1, &[], "app");
+    // A list of hosts renews their reports.
+    cluster.host_list();
     cluster.lamina(&["sandbox", "create", "app"]).fails(1, "`vcpus` is limited to 2, 2 is taken");
     assert_eq!(cluster.clients[0].create(&["--request-id", "first"], "app").id, first.id);
 
     first.command("stop", &[]).ok();
-    // A list of hosts renews their reports.
     cluster.host_list();
     cluster.create_on(1, &[], "app");
+    cluster.host_list();
     first.command("start", &[]).fails(1, "QUOTA_EXCEEDED");
 }
 

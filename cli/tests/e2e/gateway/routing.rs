@@ -1,9 +1,10 @@
 //! Any gateway reaches any sandbox, and lists cover all hosts.
 
 use lamina_proto::v1::{ListSandboxesRequest, sandbox_service_client::SandboxServiceClient};
+use rustix::process::Signal;
 
 use super::*;
-use crate::support::{eventually, noise};
+use crate::support::noise;
 
 #[test]
 fn calls_and_streams_reach_a_sandbox_by_id_and_by_name() {
@@ -30,12 +31,19 @@ fn calls_and_streams_reach_a_sandbox_by_id_and_by_name() {
     }
 
     // A client that dies takes its tethered sandbox along, through the gateway too.
-    let mut run = client.run(&[], "app", "echo up; sleep 1000").spawn();
+    let mut run = client.run(&["--name", "job"], "app", "echo up; sleep 1000").spawn();
     run.wait_for("up");
     drop(run);
     eventually("only the clone is left", || {
         client.lamina(&["sandbox", "ls", "-q"]).ok() == clone.id
     });
+    let bookings = cluster.base.scratch("store/v1/default/bookings");
+    eventually("its booking is gone", || fs::read_dir(&bookings).unwrap().count() == 0);
+    for service in
+        cluster.gateways.iter().chain(&cluster.builders).chain(cluster.hosts.iter().flatten())
+    {
+        assert!(!service.stderr().contains("ERROR"), "{}", service.stderr());
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -87,4 +95,19 @@ async fn lists_and_watches_cover_the_hosts_and_name_those_that_are_down() {
     cluster.start_host(1);
     fs::write(&list, listed).unwrap();
     watch.wait_for(&format!("{second} deleted"));
+}
+
+#[test]
+fn a_frozen_host_is_left_out_and_comes_back() {
+    let cluster = Cluster::start(&[]);
+    cluster.import("app", &[]);
+    let sandbox = cluster.create_on(1, &[], "app");
+    let frozen = cluster.hosts[1].as_ref().unwrap();
+    frozen.signal(Signal::STOP);
+    cluster.lamina(&["cache", "scrub"]).fails(1, "are left out: 1");
+    // The connection's own pings would end the call too, but much later and in other words.
+    sandbox.command("inspect", &[]).fails(1, "did not answer within");
+    assert_eq!(cluster.host_of(&cluster.clients[0].create(&[], "app")), 0);
+    frozen.signal(Signal::CONT);
+    sandbox.sh("true");
 }

@@ -25,7 +25,7 @@ use tonic::{
 };
 
 use super::*;
-use crate::support::{Registry, eventually};
+use crate::support::Registry;
 
 #[derive(Clone, Default)]
 struct Collector {

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use lamina_proto::Reason::{self, *};
-use prost::Message;
 use serde_json::{Value, json};
 
 use super::*;
@@ -86,11 +85,10 @@ fn calls(sandbox: &str, image: &Layout) -> Vec<(&'static str, Value, Option<Reas
 }
 
 fn every_method() -> BTreeSet<String> {
-    let files = prost_types::FileDescriptorSet::decode(lamina_proto::v1::DESCRIPTORS).unwrap().file;
-    let services = files.iter().flat_map(|file| &file.service);
-    services
-        .flat_map(|it| it.method.iter().map(|method| format!("{}/{}", it.name(), method.name())))
-        .collect()
+    let public = |(service, method): &(&str, &str)| {
+        Some(format!("{}/{method}", service.strip_prefix("lamina.v1.")?))
+    };
+    lamina_proto::METHODS.iter().filter_map(public).collect()
 }
 
 impl Fleet {
