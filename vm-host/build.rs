@@ -16,12 +16,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     {
         println!("cargo::rerun-if-changed={source}");
     }
-    // The agent is alone in its initramfs, so it is static. A shared library cannot be.
-    build("lamina-guest-agent", "lamina-guest-agent", "-Ctarget-feature=+crt-static")?;
-    build("lamina-preload", "liblamina_preload.so", "")
+    // The agent is alone in its initramfs, so it is static. A shared library cannot be. At a fixed
+    // address it needs no relocations, and no private copy of the pages that they would change.
+    let standalone = ["-Ctarget-feature=+crt-static", "-Crelocation-model=static"];
+    build("lamina-guest-agent", "lamina-guest-agent", &standalone)?;
+    build("lamina-preload", "liblamina_preload.so", &[])
 }
 
-fn build(package: &str, artifact: &str, rustflags: &str) -> Result<(), Box<dyn Error>> {
+fn build(package: &str, artifact: &str, rustflags: &[&str]) -> Result<(), Box<dyn Error>> {
     let target = env::var("TARGET")?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let folder = target_folder(&out).join(PROFILE).join(package);
@@ -38,7 +40,7 @@ fn build(package: &str, artifact: &str, rustflags: &str) -> Result<(), Box<dyn E
         ])
         .arg("--target-dir")
         .arg(&folder)
-        .env("CARGO_ENCODED_RUSTFLAGS", rustflags)
+        .env("CARGO_ENCODED_RUSTFLAGS", rustflags.join("\x1f"))
         // These belong to the outer build: its lints, its unstable features and its locked folder.
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .env_remove("RUSTC_BOOTSTRAP")
