@@ -35,6 +35,7 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<Infallible> {
+    sys::heap::share_between_threads();
     boot::mount_early()?;
     let device = channel::open()?;
     tokio::runtime::Builder::new_current_thread()

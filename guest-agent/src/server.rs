@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use lamina_proto::{
@@ -37,7 +37,7 @@ use crate::{
     forward,
     guest::Slot,
     process::{self, Processes},
-    sys::{Pipe, Signal, blocking},
+    sys::{Pipe, Signal, blocking, heap},
 };
 
 /// Boot carries a public request's 4 MiB of files, and a little more.
@@ -52,7 +52,7 @@ pub type Reply<T> = Result<Response<T>, Status>;
 pub fn streamed<T>(
     items: impl futures::Stream<Item = Result<T>> + Send + 'static,
 ) -> Reply<BoxStream<T>> {
-    Ok(Response::new(Box::pin(items.map_err(Status::from))))
+    Ok(Response::new(Box::pin(items.inspect(|_| heap::note_use()).map_err(Status::from))))
 }
 
 /// Serves until the channel breaks. There is only ever one connection.
@@ -66,11 +66,13 @@ pub async fn serve(device: File) -> Result<Infallible> {
     let agent = AgentServiceServer::new(agent).max_decoding_message_size(MAX_REQUEST_BYTES);
     let files = FileServiceServer::new(Files::new(guest));
     let router = service_fn(move |request: hyper::Request<_>| {
-        match request.uri().path().split('/').nth(1) {
+        let reply = match request.uri().path().split('/').nth(1) {
             Some(agent_service_server::SERVICE_NAME) => agent.clone().call(request),
             _ => files.clone().call(request),
-        }
+        };
+        reply.inspect(|_| heap::note_use())
     });
+    tokio::spawn(heap::trim_after_use());
 
     let channel = Pipe::new(device.into()).doing("watch the channel")?;
     // The limits on streams and resets guard against hostile peers, and would end the connection.

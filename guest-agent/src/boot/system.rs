@@ -24,9 +24,13 @@ use crate::{
 
 const KERNEL: MountAttrFlags = DATA_ONLY.union(MountAttrFlags::MOUNT_ATTR_NOEXEC);
 
-/// As in Docker: any user may ping, and listen on any port.
-const SYSCTLS: [(&str, &str); 2] =
-    [("net/ipv4/ping_group_range", "0 2147483647"), ("net/ipv4/ip_unprivileged_port_start", "0")];
+const SYSCTLS: [(&str, &str); 3] = [
+    // As in Docker: any user may ping, and listen on any port.
+    ("net/ipv4/ping_group_range", "0 2147483647"),
+    ("net/ipv4/ip_unprivileged_port_start", "0"),
+    // It would wake an idle guest twice a second, for huge pages that this kernel does not have.
+    ("vm/compaction_proactiveness", "0"),
+];
 
 const LIMITS: [(Resource, Rlimit); 2] = [
     (Resource::Nofile, Rlimit { current: Some(1 << 16), maximum: Some(1 << 20) }),

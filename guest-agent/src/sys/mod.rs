@@ -1,6 +1,7 @@
 //! Thin wrappers over the kernel. All of the agent's `unsafe` is below this module.
 
 pub mod exec;
+pub mod heap;
 pub mod ioctl;
 mod pipe;
 mod signal;
