@@ -16,6 +16,8 @@ pub(super) fn command(program: &Path, devices: &Devices<'_>) -> Result<Command> 
         "--no-usb",
         "--no-rng",
         "--balloon-page-reporting",
+        // Only advice, which a host follows if `transparent_hugepage/shmem_enabled` says so.
+        "--hugepages",
     ]);
     command.arg("--pivot-root").arg(&devices.empty_folder);
     let mut add = |option: &str, value: &str| {

@@ -2,8 +2,10 @@
 
 use std::fs::File;
 
+use rustix::fs::{FallocateFlags, fallocate};
+
 use super::child::memory_file;
-use crate::error::Result;
+use crate::error::{Context, Result};
 
 static AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/lamina-guest-agent"));
 
@@ -11,19 +13,38 @@ const DIRECTORY: u32 = 0o040_755;
 const CONSOLE: u32 = 0o020_600;
 const PROGRAM: u32 = 0o100_755;
 
-pub(super) fn build() -> Result<File> {
-    let padding = &[0; 3][..AGENT.len().next_multiple_of(4) - AGENT.len()];
-    memory_file(
-        "lamina-initramfs",
-        &[
-            &header("dev", DIRECTORY, (0, 0), 0),
-            &header("dev/console", CONSOLE, (5, 1), 0),
-            &header("init", PROGRAM, (0, 0), AGENT.len()),
-            AGENT,
-            padding,
-            &header("TRAILER!!!", 0, (0, 0), 0),
-        ],
-    )
+/// A hole that ended with the file would leave its last page.
+const BEYOND_THE_END: u64 = 1 << 30;
+
+pub(super) struct Initramfs(File);
+
+impl Initramfs {
+    pub fn build() -> Result<Self> {
+        let padding = &[0; 3][..AGENT.len().next_multiple_of(4) - AGENT.len()];
+        memory_file(
+            "lamina-initramfs",
+            &[
+                &header("dev", DIRECTORY, (0, 0), 0),
+                &header("dev/console", CONSOLE, (5, 1), 0),
+                &header("init", PROGRAM, (0, 0), AGENT.len()),
+                AGENT,
+                padding,
+                &header("TRAILER!!!", 0, (0, 0), 0),
+            ],
+        )
+        .map(Self)
+    }
+
+    pub fn file(&self) -> &File {
+        &self.0
+    }
+
+    /// Frees the archive's memory once the guest has unpacked it. The VMM keeps the file open, and
+    /// perhaps mapped, so its size must stay.
+    pub fn discard(&self) -> Result<()> {
+        let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        fallocate(&self.0, hole, 0, BEYOND_THE_END).doing(|| "free the initramfs")
+    }
 }
 
 fn header(name: &str, mode: u32, (major, minor): (u32, u32), size: usize) -> Vec<u8> {

@@ -8,6 +8,7 @@ mod pack;
 mod parts;
 mod qemu;
 mod share;
+mod tsc;
 
 use std::{
     os::fd::AsFd,
@@ -27,6 +28,7 @@ use tonic::transport::Channel;
 
 use self::{
     child::{Child, Place},
+    initramfs::Initramfs,
     parts::Parts,
 };
 pub(crate) use self::{console::Console, share::Share};
@@ -43,8 +45,13 @@ const AGENT_SOCKET: &str = "agent.sock";
 /// What the guest spends on a page structure for each page of the pack.
 const PACK_BYTES_PER_RAM_BYTE: u64 = 64;
 
-/// A guest that panics reboots, and either VMM then exits.
-const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 reboot=t no_timer_check";
+const KERNEL_ARGUMENTS: &str = concat!(
+    "console=ttyS0 quiet no_timer_check",
+    // A guest that panics reboots, and either VMM then exits.
+    " panic=-1 reboot=t",
+    // Free memory goes back to the host in runs of 16 KiB. By default one page in use keeps 4 MiB.
+    " page_reporting.page_reporting_order=2",
+);
 
 /// A VM's memory: what its workload was promised, and what its pack costs.
 pub(crate) fn memory_bytes(promised: u64, pack_bytes: u64) -> u64 {
@@ -103,6 +110,8 @@ struct Devices<'a> {
     pmem: String,
     pmem_bytes: u64,
     nic: &'a Nic<'a>,
+    /// Known only under emulation. KVM tells a guest itself.
+    tsc_khz: Option<u64>,
 }
 
 /// Dropping this kills the VM.
@@ -110,6 +119,7 @@ pub(crate) struct Vm {
     vmm: Child,
     share_servers: Vec<share::Server>,
     pack: pack::Layout,
+    initramfs: Initramfs,
     agent: UnixListener,
     channel_ended: BoxFuture<'static, ()>,
     /// Last, so that it is empty by the time that it is dropped.
@@ -128,7 +138,7 @@ impl Vm {
     ) -> Result<Self> {
         let agent = crate::state::listen(&folder.join(AGENT_SOCKET)).await?;
         let inputs = (hardware.clone(), blobs.to_vec(), jail.clone(), folder.to_owned());
-        let Parts { pack, kernel, initramfs, jail, empty_folder } = blocking(move || {
+        let Parts { pack, kernel, initramfs, jail, empty_folder, tsc_khz } = blocking(move || {
             let (hardware, blobs, jail, folder) = inputs;
             Parts::gather(&hardware, blobs, &jail, &folder)
         })
@@ -144,21 +154,22 @@ impl Vm {
             empty_folder,
             memory_mib: memory_bytes(hardware.memory_bytes, pack.size()) >> 20,
             kernel: child::inherited_path(&kernel),
-            initramfs: child::inherited_path(&initramfs),
+            initramfs: child::inherited_path(initramfs.file()),
             pmem: pack.placeholder_path(),
             pmem_bytes: pack.size(),
             nic,
+            tsc_khz,
         };
         let mut command = hardware.vmm.command(&devices)?;
         command.envs(pack.environment());
         // The firewall's rules last while the lease is open, so no guest outlives them.
         let tap =
             if let Nic::Tap(link) = nic { vec![link.tap(), link.lease()] } else { Vec::new() };
-        let files = [kernel.as_fd(), initramfs.as_fd()];
+        let files = [kernel.as_fd(), initramfs.file().as_fd()];
         let inherited: Vec<_> = pack.descriptors().chain(files).chain(tap).collect();
         let vmm = Child::spawn(command, &place, jail.user, &inherited)?;
         let (pack, channel_ended) = (pack.into_layout(), pending().boxed());
-        Ok(Self { vmm, share_servers, pack, agent, channel_ended, _jail: jail })
+        Ok(Self { vmm, share_servers, pack, initramfs, agent, channel_ended, _jail: jail })
     }
 
     pub fn pid(&self) -> u32 {
@@ -184,6 +195,7 @@ impl Vm {
                 greeting.escape_ascii()
             )));
         }
+        self.initramfs.discard()?;
         let maps = format!("/proc/{}/maps", self.pid());
         let maps = tokio::fs::read(&maps).await.doing(|| format!("read {maps}"))?;
         self.pack.check(&String::from_utf8_lossy(&maps))?;

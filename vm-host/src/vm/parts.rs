@@ -6,7 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{AGENT_SOCKET, Hardware, child::memory_file, initramfs, memory_bytes, pack::Pack};
+use super::{
+    AGENT_SOCKET, Hardware, child::memory_file, initramfs::Initramfs, memory_bytes, pack::Pack, tsc,
+};
 use crate::{
     error::{Context, Result},
     jail::{self, Jail},
@@ -23,9 +25,10 @@ const PUBLIC_EMPTY_FOLDER: &str = "/run/lamina-empty";
 pub(super) struct Parts {
     pub pack: Pack,
     pub kernel: File,
-    pub initramfs: File,
+    pub initramfs: Initramfs,
     pub jail: Jail,
     pub empty_folder: PathBuf,
+    pub tsc_khz: Option<u64>,
 }
 
 impl Parts {
@@ -58,7 +61,8 @@ impl Parts {
             }
         }
         let kernel = open_for_anyone(&hardware.kernel)?;
-        Ok(Self { pack, kernel, initramfs: initramfs::build()?, jail, empty_folder })
+        let tsc_khz = hardware.vmm.emulates().then(tsc::measure_khz).flatten();
+        Ok(Self { pack, kernel, initramfs: Initramfs::build()?, jail, empty_folder, tsc_khz })
     }
 }
 

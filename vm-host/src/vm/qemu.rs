@@ -31,7 +31,8 @@ pub(super) fn command(program: &Path, kvm: bool, devices: &Devices<'_>) -> Comma
     add("-display", "none");
     add("-sandbox", SECCOMP);
     add("-initrd", &devices.initramfs);
-    add("-append", &format!("{KERNEL_ARGUMENTS} LAMINA_CHANNEL=port"));
+    let emulated = if kvm { String::new() } else { emulation_arguments(devices) };
+    add("-append", &format!("{KERNEL_ARGUMENTS}{emulated} LAMINA_CHANNEL=port"));
 
     add("-m", &format!("{memory_mib}M,maxmem={}M", memory_mib + (pmem_bytes >> 20)));
     // A vhost-user server reads the guest's memory directly.
@@ -77,4 +78,19 @@ pub(super) fn command(program: &Path, kvm: bool, devices: &Devices<'_>) -> Comma
         }
     }
     command
+}
+
+/// Spares an emulated guest's kernel what KVM would spare it, and what the emulator does slowly.
+fn emulation_arguments(devices: &Devices<'_>) -> String {
+    // Patching code discards its translation, and on one thread a lock prefix costs nothing.
+    let mut arguments = String::from(" noreplace-smp");
+    if let Some(khz) = devices.tsc_khz {
+        // No calibration, precise timers from the start, and no watchdog to wake an idle guest.
+        arguments += &format!(" tsc_early_khz={khz} tsc=reliable");
+    }
+    if devices.hardware.vcpus == 1 {
+        // Calibrating the local APIC's timer takes 200 ms. The HPET does as well, but for one CPU only.
+        arguments += " nolapic_timer";
+    }
+    arguments
 }
