@@ -1,0 +1,199 @@
+#!/usr/bin/env python3
+"""Times a warm `lamina run` beside a bare boot and microsandbox, and across depths and sizes."""
+
+import ctypes
+import gzip
+import io
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from bare import Bare
+from home import MEMORY_MIB, Home
+from layouts import marker, write_layout
+from measure import (
+    MIB,
+    Contender,
+    Options,
+    Sample,
+    compare,
+    has,
+    judge,
+    option_parser,
+    options_from,
+    run,
+    scratch,
+)
+from msb import OUTER_VM, kvm_works, msb_env
+
+MACHINE = ["--cpus=1", f"--memory={MEMORY_MIB}M"]
+LAYERS = 127
+SMALL_BYTES = 5_000_000
+LARGE_BYTES = 5_000_000_000
+PR_SET_CHILD_SUBREAPER = 36
+
+
+@contextmanager
+def empty_home(options: Options) -> Iterator[Home]:
+    with scratch() as folder:
+        yield Home(options.lamina, folder / "home", folder / "store")
+
+
+def lamina(home: Home, image: str, *flags: str) -> Contender:
+    command = [home.lamina, "run", "--pull=never", *MACHINE, *flags, image, "--", "true"]
+    return lambda _: run_with_orphans(command, home.env)
+
+
+def run_with_orphans(command: list[str], env: dict[str, str]) -> Sample:
+    """A supervisor can outlive the CLI by a moment. Its CPU time, and its VMM's, still count."""
+    prctl = ctypes.CDLL(None).prctl
+    prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+    sample = run(command, env)
+    with suppress(ChildProcessError):
+        while True:
+            _, _, usage = os.wait4(-1, 0)
+            sample = replace(
+                sample,
+                cpu_seconds=sample.cpu_seconds + usage.ru_utime + usage.ru_stime,
+                peak_bytes=max(sample.peak_bytes, usage.ru_maxrss * 1024),
+            )
+    prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(0))
+    return sample
+
+
+def write_layer(path: Path, size: int) -> None:
+    """busybox as `true`, and a file that brings the layer to `size`.
+
+    That file repeats one block, so it takes little room in the tar and the store, but all its room
+    in the blob and the pack.
+    """
+    busybox = Path(shutil.which("busybox") or sys.exit("this needs a static busybox on PATH"))
+    files = {"bin/true": busybox.read_bytes(), "etc/passwd": b"root:x:0:0::/:/bin/sh\n"}
+    pieces = -(-(size - len(files["bin/true"])) // MIB)
+
+    def header(name: str, length: int) -> bytes:
+        entry = tarfile.TarInfo(name)
+        entry.size, entry.mode = length, 0o755
+        return entry.tobuf()
+
+    start = io.BytesIO()
+    for name, data in files.items():
+        start.write(header(name, len(data)) + data + bytes(-len(data) % tarfile.BLOCKSIZE))
+    start.write(header("filler", pieces * MIB))
+    with path.open("wb") as out:
+        out.write(gzip.compress(start.getvalue(), compresslevel=1))
+        out.writelines([gzip.compress(random.Random(1).randbytes(4096) * (MIB // 4096))] * pieces)
+        out.write(gzip.compress(bytes(2 * tarfile.BLOCKSIZE)))
+
+
+def against_the_floor(options: Options) -> None:
+    with empty_home(options) as home, scratch() as folder:
+        print(home.ask("doctor"), flush=True)
+        home.add_images(options.layer, {"reference": []})
+        vmms = ["qemu"] if has("qemu-system-x86_64") else []
+        vmms += ["crosvm"] if kvm_works() and has("crosvm") else []
+        for vmm in vmms:
+            bare = Bare.like(home, "reference", vmm, folder / vmm)
+            contenders = {
+                "lamina run": lamina(home, "reference", f"--vmm={vmm}"),
+                "bare": bare.boot,
+            }
+            if vmm == "qemu":
+                contenders["plain q35"] = bare.plain_q35(folder).boot
+            results = compare(f"Starting {options.layer.name} on {vmm}", contenders, options.rounds)
+            floor = results["bare"].seconds
+            judge("A run, against a bare boot", results["lamina run"].seconds / floor, at_most=1.15)
+            if plain := results.get("plain q35"):
+                judge("A bare boot, against plain q35", floor / plain.seconds, at_most=0.67)
+
+
+def across_images(options: Options) -> None:
+    with empty_home(options) as home, scratch() as folder:
+        write_layer(folder / "small", SMALL_BYTES)
+        more = [marker(str(number)) for number in range(1, LAYERS)]
+        home.add_images(folder / "small", {"small": [], "deep": more})
+        write_layer(folder / "large", LARGE_BYTES)
+        home.add_images(folder / "large", {"large": []})
+        if max(blob["size_bytes"] for blob in home.inspect("cache", "ls", "--json")) < LARGE_BYTES:
+            sys.exit("the large image's blob is smaller than its files")
+        # Otherwise the disk would still be writing that blob during the first rounds.
+        run(["sync", "--file-system", home.folder])
+
+        contenders = {
+            "1 layer, 5 MB": lamina(home, "small"),
+            f"{LAYERS} layers": lamina(home, "deep"),
+            f"{LAYERS} layers, stacked": lamina(home, "deep", "--rootfs=stacked"),
+            "5 GB": lamina(home, "large"),
+        }
+        results = compare("Starting deep and large images", contenders, options.rounds)
+    small, deep, stacked, large = (result.seconds for result in results.values())
+    judge(f"{LAYERS} layers, against 1", deep / small, at_most=1.1)
+    print(f"The same with --rootfs=stacked: {stacked / small:.2f}")
+    judge("5 GB, against 5 MB", large / small, at_most=1.2)
+
+
+def native_msb() -> Path:
+    """The wheel puts a Python script on PATH, whose start would be counted against msb."""
+    found = Path(shutil.which("msb") or "msb").resolve()
+    bundled = found.parent.parent.glob("lib/python*/site-packages/microsandbox/_bundled/bin/msb")
+    return next(bundled, found)
+
+
+def microsandbox(layer: Path, folder: Path) -> Contender:
+    # msb reads only the first member of a gzip file.
+    (folder / "whole").write_bytes(gzip.compress(gzip.decompress(layer.read_bytes())))
+    write_layout(folder / "layout", folder / "whole", {"small": []})
+    archive = shutil.make_archive(str(folder / "layout"), "tar", folder / "layout")
+    (folder / "msb").mkdir()
+    msb, env = str(native_msb()), msb_env(folder)
+    run([msb, "load", f"--input={archive}", "--tag=small:latest"], env)
+    flags = ["--pull=never", "--no-net", "--no-stdin", *MACHINE]
+    return lambda _: run([msb, "run", *flags, "small:latest", "--", "true"], env)
+
+
+def beside_microsandbox(options: Options) -> None:
+    if not all([has("crosvm"), has("msb")]):
+        return
+    if not kvm_works():
+        print(
+            "\nKVM is unusable here, so this runs in an emulated machine that has it.", flush=True
+        )
+        flags = [f"--lamina={options.lamina}", f"--layer={options.layer}"]
+        flags += [f"--rounds={options.rounds}", "--only=peer"]
+        if subprocess.call([OUTER_VM, sys.executable, __file__, *flags]) != 0:
+            sys.exit("the outer VM failed")
+        return
+
+    with empty_home(options) as home, scratch() as folder:
+        write_layer(folder / "small", SMALL_BYTES)
+        home.add_images(folder / "small", {"small": []})
+        contenders = {
+            "lamina run": lamina(home, "small", "--vmm=crosvm"),
+            "bare": Bare.like(home, "small", "crosvm", folder / "bare").boot,
+            "msb run": microsandbox(folder / "small", folder),
+        }
+        results = compare("Starting a 5 MB image on crosvm", contenders, options.rounds)
+    ours, floor, peer = (result.seconds for result in results.values())
+    judge("A run, against a bare boot", ours / floor, at_most=1.15)
+    judge("A run, against msb run", ours / peer, at_most=0.5)
+
+
+def main() -> None:
+    parts = {"floor": against_the_floor, "images": across_images, "peer": beside_microsandbox}
+    parser = option_parser(__doc__)
+    parser.add_argument("--only", choices=parts, help="one part (default: all)")
+    options, given = options_from(parser)
+    for name, part in parts.items():
+        if given.only in (None, name):
+            part(options)
+
+
+if __name__ == "__main__":
+    main()
