@@ -6,6 +6,7 @@ Where KVM is unusable, the images are pulled here and this file then runs in `sc
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -29,6 +30,13 @@ def kvm_works() -> bool:
     return flags is not None and os.access("/dev/kvm", os.W_OK)
 
 
+def native_msb() -> str:
+    """The wheel puts a Python script on PATH, whose start would be counted against msb."""
+    found = Path(shutil.which("msb") or "msb").resolve()
+    bundled = found.parent.parent.glob("lib/python*/site-packages/microsandbox/_bundled/bin/msb")
+    return str(next(bundled, found))
+
+
 def msb_env(homes: Path) -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if not name.startswith("MSB_")}
     return kept | {"HOME": str(homes / "msb"), "MSB_HOME": str(homes / "msb")}
@@ -40,7 +48,7 @@ def beside_microsandbox(options: Options, plan: Plan) -> Results:
         home = Home(options.lamina, homes / "lamina", store)
         with serving(options.layer) as image:
             home.ask("image", "pull", image)
-            run(["msb", "pull", "--insecure", "--quiet", image], msb_env(homes))
+            run([native_msb(), "pull", "--insecure", "--quiet", image], msb_env(homes))
         if kvm_works():
             return compare(home, image, plan)
         job = json.dumps([home.lamina, str(home.folder), str(store), image, asdict(plan)])
@@ -57,12 +65,12 @@ def beside_microsandbox(options: Options, plan: Plan) -> Results:
 def on_microsandbox(homes: Path, image: str) -> Iterator[Guest]:
     """`msb run` does not stream its input."""
     env = msb_env(homes)
-    run(["msb", "create", "--name=bench", "--no-net", "--pull=never", *MACHINE, image], env)
+    run([native_msb(), "create", "--name=bench", "--no-net", "--pull=never", *MACHINE, image], env)
     try:
-        with through_cli(["msb", "exec", "--quiet", "--stream", "bench"], env) as guest:
+        with through_cli([native_msb(), "exec", "--quiet", "--stream", "bench"], env) as guest:
             yield guest
     finally:
-        run(["msb", "remove", "--force", "bench"], env)
+        run([native_msb(), "remove", "--force", "bench"], env)
 
 
 def compare(home: Home, image: str, plan: Plan) -> Results:

@@ -5,6 +5,7 @@ import os
 import sys
 
 from measure import Contender, compare, has, judge, parse_options, run
+from msb import native_msb
 from registry import serving
 
 
@@ -21,7 +22,8 @@ def main() -> None:
     with serving(options.layer) as image:
         contenders = {"lamina": cold([options.lamina, "image", "pull", image], "LAMINA_HOME")}
         if has("msb"):
-            contenders["msb"] = cold(["msb", "pull", "--insecure", "--quiet", image], "MSB_HOME")
+            pull = [native_msb(), "pull", "--insecure", "--quiet", image]
+            contenders["msb"] = cold(pull, "MSB_HOME")
         results = compare(f"Pulling {options.layer.name}", contenders, options.rounds)
     if peer := results.get("msb"):
         judge("Time, against msb pull", results["lamina"].seconds / peer.seconds, at_most=0.8)

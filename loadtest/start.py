@@ -31,7 +31,7 @@ from measure import (
     run,
     scratch,
 )
-from msb import OUTER_VM, kvm_works, msb_env
+from msb import OUTER_VM, kvm_works, msb_env, native_msb
 
 MACHINE = ["--cpus=1", f"--memory={MEMORY_MIB}M"]
 LAYERS = 127
@@ -139,20 +139,13 @@ def across_images(options: Options) -> None:
     judge("5 GB, against 5 MB", large / small, at_most=1.2)
 
 
-def native_msb() -> Path:
-    """The wheel puts a Python script on PATH, whose start would be counted against msb."""
-    found = Path(shutil.which("msb") or "msb").resolve()
-    bundled = found.parent.parent.glob("lib/python*/site-packages/microsandbox/_bundled/bin/msb")
-    return next(bundled, found)
-
-
 def microsandbox(layer: Path, folder: Path) -> Contender:
     # msb reads only the first member of a gzip file.
     (folder / "whole").write_bytes(gzip.compress(gzip.decompress(layer.read_bytes())))
     write_layout(folder / "layout", folder / "whole", {"small": []})
     archive = shutil.make_archive(str(folder / "layout"), "tar", folder / "layout")
     (folder / "msb").mkdir()
-    msb, env = str(native_msb()), msb_env(folder)
+    msb, env = native_msb(), msb_env(folder)
     run([msb, "load", f"--input={archive}", "--tag=small:latest"], env)
     flags = ["--pull=never", "--no-net", "--no-stdin", *MACHINE]
     return lambda _: run([msb, "run", *flags, "small:latest", "--", "true"], env)

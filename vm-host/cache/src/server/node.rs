@@ -11,7 +11,7 @@ use std::{
 use futures::{StreamExt, future::try_join_all, stream};
 use lamina_blobstore::{Blob, ChunkList};
 use tokio::{
-    sync::OnceCell,
+    sync::{Notify, OnceCell},
     time::{Instant, sleep},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -38,6 +38,7 @@ pub(super) struct Content {
     /// Set for each chunk that is present. All who want one that is not share one fetch.
     arrived: Vec<OnceCell<()>>,
     reads: Mutex<Reads>,
+    served: Notify,
 }
 
 struct Reads {
@@ -64,8 +65,14 @@ impl Node {
         }
         let reads =
             Mutex::new(Reads { first: vec![None; count], recent: BTreeSet::new(), cursor: 0 });
-        let content =
-            Arc::new(Content { blob, filler, traffic: Arc::clone(traffic), arrived, reads });
+        let content = Arc::new(Content {
+            blob,
+            filler,
+            traffic: Arc::clone(traffic),
+            arrived,
+            reads,
+            served: Notify::new(),
+        });
         let background = Arc::clone(&content);
         let background = tokio::spawn(async move {
             tokio::join!(background.fill_rest(), background.evict_served());
@@ -85,6 +92,7 @@ impl Node {
         try_join_all(indexes.clone().map(|index| self.fetch_urgently(index))).await?;
         let bytes = self.filler.with_file(|file| file.read(range)).await?;
         lock(&self.reads).recent.extend(indexes);
+        self.served.notify_one();
         Ok(bytes)
     }
 }
@@ -182,6 +190,7 @@ impl Content {
     /// What was served is in the FUSE file's pages, so the backing file's are a second copy.
     async fn evict_served(&self) {
         loop {
+            self.served.notified().await;
             sleep(EVICTION_INTERVAL).await;
             let served = Vec::from_iter(std::mem::take(&mut lock(&self.reads).recent));
             if !served.is_empty()
