@@ -9,11 +9,17 @@ use std::{
 };
 
 const PROFILE: &str = "embedded";
+const SOURCES: [&str; 6] = [
+    "../guest-agent/src",
+    "../guest-agent/Cargo.toml",
+    "../proto",
+    "preload",
+    "../Cargo.toml",
+    "../Cargo.lock",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
-    for source in
-        ["../guest-agent/src", "../guest-agent/Cargo.toml", "../proto", "preload", "../Cargo.lock"]
-    {
+    for source in SOURCES {
         println!("cargo::rerun-if-changed={source}");
     }
     // The agent is alone in its initramfs, so it is static. A shared library cannot be. At a fixed

@@ -55,6 +55,11 @@ impl Platform {
         }
     }
 
+    /// The platform that `text` names, or this machine's if it is empty.
+    pub fn or_host(text: &str) -> Result<Self, ParseError> {
+        if text.is_empty() { Ok(Self::host()) } else { text.parse() }
+    }
+
     /// Linux, on this machine's architecture.
     pub fn host() -> Self {
         Self::new("linux", std::env::consts::ARCH, "")

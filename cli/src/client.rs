@@ -1,6 +1,6 @@
 //! Finds the service that commands talk to.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use lamina_blobstore::ImageName;
 use lamina_proto::v1::{
     GetSandboxRequest, RegistryCredentials, Sandbox, cache_service_client::CacheServiceClient,
@@ -17,7 +17,7 @@ use crate::{
     output::notice,
 };
 
-/// A page of images with many layers each is larger than gRPC's usual 4 MiB.
+/// An image's config, or a page of a list, can be larger than gRPC's usual 4 MiB.
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 
 pub struct Client {
@@ -124,29 +124,4 @@ impl Client {
             None
         })
     }
-}
-
-/// Gathers every page of a list. `page` turns a token into the items and the next token.
-pub async fn all_pages<T>(
-    mut page: impl AsyncFnMut(String) -> Result<(Vec<T>, String)>,
-) -> Result<Vec<T>> {
-    let (mut items, mut token) = page(String::new()).await?;
-    while !token.is_empty() {
-        let (more, next) = page(token).await?;
-        items.extend(more);
-        token = next;
-    }
-    Ok(items)
-}
-
-/// Fails, once the rest of an answer has been printed, if a gateway has left hosts out of it.
-pub fn check_complete(mut unreachable: Vec<String>) -> Result<()> {
-    unreachable.sort();
-    unreachable.dedup();
-    ensure!(
-        unreachable.is_empty(),
-        "these hosts did not answer, and are left out: {}",
-        unreachable.join(", ")
-    );
-    Ok(())
 }

@@ -42,16 +42,7 @@ impl Home {
         let Some(named) = variable("LAMINA_STORE") else {
             return Ok(Location::Folder(self.0.join("store")));
         };
-        match named
-            .to_str()
-            .context("LAMINA_STORE is not UTF-8")?
-            .parse()
-            .context("in LAMINA_STORE")?
-        {
-            // Supervisors outlive us, and our current folder.
-            Location::Folder(folder) => Ok(Location::Folder(path::absolute(folder)?)),
-            remote => Ok(remote),
-        }
+        named.to_str().context("LAMINA_STORE is not UTF-8")?.parse().context("in LAMINA_STORE")
     }
 
     pub async fn store(&self) -> Result<Store> {

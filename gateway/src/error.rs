@@ -1,7 +1,7 @@
 //! The gateway's own failures, as statuses. Those that a host has given a reason pass unchanged.
 
-use lamina_blobstore::ErrorKind;
 use lamina_proto::{Reason, describe};
+use lamina_service::stored;
 use tonic::{Code, Status};
 
 /// What stands behind a gateway.
@@ -49,10 +49,5 @@ pub(crate) fn of_host(status: Status) -> Status {
 }
 
 pub(crate) fn of_store(error: lamina_blobstore::Error) -> Status {
-    let reason = match error.kind() {
-        ErrorKind::Unavailable | ErrorKind::NoSpace => Reason::StoreUnavailable,
-        ErrorKind::Corrupt => Reason::StoreCorrupt,
-        ErrorKind::TooNew => Reason::FormatTooNew,
-    };
-    reason.caused_by(&error)
+    stored::reason(error.kind()).caused_by(&error)
 }

@@ -15,7 +15,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use lamina_proto::{
-    channel::{CONNECTION_WINDOW, STREAM_WINDOW},
+    channel::{CONNECTION_WINDOW, MAX_FRAME_BYTES, STREAM_WINDOW},
     inner::v1::{
         BootRequest, ShutdownRequest, SpawnRequest, WriteStdinRequest,
         agent_service_server::{self, AgentService, AgentServiceServer},
@@ -42,7 +42,6 @@ use crate::{
 
 /// Boot carries a public request's 4 MiB of files, and a little more.
 const MAX_REQUEST_BYTES: usize = 8 << 20;
-const MAX_FRAME_BYTES: u32 = 128 * 1024;
 /// What a stream whose reader has stalled may queue.
 const SEND_BUFFER_BYTES: usize = 64 * 1024;
 

@@ -2,8 +2,9 @@
 
 use std::{fmt::Display, io};
 
-use lamina_blobstore::{BlobWriter, Digest, ErrorKind, ImageName, ParseError};
+use lamina_blobstore::{BlobWriter, Digest, ImageName, ParseError};
 use lamina_proto::Reason;
+use lamina_service::stored;
 use tokio::task::JoinError;
 use tonic::Status;
 
@@ -104,12 +105,7 @@ impl Error {
                 Problem::Setup(_) => Reason::HostUnsupported,
                 _ => Reason::RegistryUnavailable,
             },
-            Self::Store(error) => match error.kind() {
-                ErrorKind::Unavailable => Reason::StoreUnavailable,
-                ErrorKind::Corrupt => Reason::StoreCorrupt,
-                ErrorKind::TooNew => Reason::FormatTooNew,
-                ErrorKind::NoSpace => Reason::NoSpace,
-            },
+            Self::Store(error) => stored::reason(error.kind()),
         }
     }
 }

@@ -8,7 +8,6 @@ use lamina_blobstore::{ImageName, LayerRecord, StoredImage};
 use lamina_proto::v1::{
     ImportImageRequest, LayerSource, UploadLayerRequest, upload_layer_request::Part,
 };
-use tokio::time::timeout;
 use tonic::Streaming;
 
 use crate::{
@@ -16,6 +15,7 @@ use crate::{
     job::{self, Job},
     layer::Claim,
     oci::{self, Manifest},
+    pipe,
 };
 
 pub(crate) enum Import {
@@ -77,10 +77,7 @@ struct Upload {
 
 impl Upload {
     async fn next(&mut self) -> Result<Option<Part>> {
-        let message = timeout(self.stall_timeout, self.parts.message())
-            .await
-            .map_err(|_| Error::Incomplete(format!("it stalled for {:?}", self.stall_timeout)))?
-            .map_err(|status| Error::Incomplete(status.message().to_owned()))?;
+        let message = pipe::receive(&mut self.parts, self.stall_timeout).await?;
         message
             .map(|message| message.part.ok_or_else(|| Error::Request("a part is empty".into())))
             .transpose()

@@ -1,13 +1,15 @@
-//! Carries a stream of bytes to code that blocks.
+//! Streams of bytes: receiving them, checking their size, and carrying them to code that blocks.
 
 use std::{
     io::{self, Read},
     pin::pin,
+    time::Duration,
 };
 
 use bytes::{Buf, Bytes};
 use futures::{Stream, TryStreamExt};
-use tokio::{sync::mpsc, task::spawn_blocking};
+use tokio::{sync::mpsc, task::spawn_blocking, time::timeout};
+use tonic::Streaming;
 
 use crate::error::{Error, Result};
 
@@ -53,6 +55,17 @@ impl Read for Reader {
         }
         self.current.as_mut().map_or(Ok(0), |piece| piece.reader().read(buffer))
     }
+}
+
+/// The next message of an upload, unless its sender stalls or fails.
+pub(crate) async fn receive<T>(
+    messages: &mut Streaming<T>,
+    patience: Duration,
+) -> Result<Option<T>> {
+    timeout(patience, messages.message())
+        .await
+        .map_err(|_| Error::Incomplete(format!("it stalled for {patience:?}")))?
+        .map_err(|status| Error::Incomplete(status.message().to_owned()))
 }
 
 /// Passes `content` on, and fails it unless it has exactly `size` bytes.

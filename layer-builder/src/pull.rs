@@ -65,7 +65,7 @@ pub(crate) async fn layer(
 }
 
 async fn resolve(source: &Source, name: &ImageName, platform: &Platform) -> Result<oci::Image> {
-    let bytes = source.manifest(&version_of(name)).await?;
+    let bytes = source.manifest(&name.version()).await?;
     Role::Manifest.check_size(bytes.len() as u64)?;
     if let Some(digest) = name.digest() {
         Role::Manifest.check_digest(digest, &bytes)?;
@@ -77,12 +77,6 @@ async fn resolve(source: &Source, name: &ImageName, platform: &Platform) -> Resu
         })
     })
     .await
-}
-
-/// The name's tag or digest.
-pub(crate) fn version_of(name: &ImageName) -> String {
-    name.digest()
-        .map_or_else(|| name.tag().unwrap_or_default().to_owned(), |digest| digest.to_string())
 }
 
 struct Pull {
@@ -104,11 +98,7 @@ impl Pull {
         events: Events,
     ) -> Result<Option<Self>> {
         let name: ImageName = request.name.parse()?;
-        let platform = if request.platform.is_empty() {
-            Platform::host()
-        } else {
-            request.platform.parse()?
-        };
+        let platform = Platform::or_host(&request.platform)?;
         let Some((registry, repository)) = name.repository() else { return Ok(None) };
         let source = shared.registries.source(registry, repository, &request.credentials)?;
         let is_trusted = shared.config.registry(registry).is_some_and(|settings| settings.trusted)

@@ -12,7 +12,6 @@ use crate::{
     events::{Events, Progress},
     oci::{Descriptor, Manifest},
     pipe,
-    pull::version_of,
     registry::{self, Destination},
 };
 
@@ -41,7 +40,7 @@ pub(crate) async fn push(
     let credentials = &request.credentials;
     let destination = shared.registries.destination(registry, repository, credentials)?;
     let push = Push { shared: &shared, image: &image, registry, destination, credentials, events };
-    push.all(&version_of(&target))
+    push.all(&target.version())
         .await
         .map_err(|error| error.about(format_args!("cannot push to {target}")))?;
     Ok(image)

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use futures::TryFutureExt;
-use lamina_blobstore::{ImageLayer, StoredImage, Tenant};
+use lamina_blobstore::{StoredImage, Tenant};
 use lamina_proto::v1::{
-    CommitImageRequest, Image, ImagePlan, ImportImageRequest, ImportImageResponse, Layer,
+    CommitImageRequest, Image, ImagePlan, ImportImageRequest, ImportImageResponse,
     PrepareLayerRequest, PullImageRequest, PushImageRequest, UploadLayerRequest,
     UploadLayerResponse, builder_service_server::BuilderService,
 };
-use lamina_service::access::{Caller, Role};
+use lamina_service::{
+    access::{Caller, Role},
+    stored,
+};
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -67,7 +70,7 @@ impl Call {
             work(self.shared.clone(), self.caller.about(name).clone(), events).map_ok(
                 move |stored| {
                     drop(self);
-                    stored.into().map(image)
+                    stored.into().map(|image| stored::image(&image))
                 },
             )
         })
@@ -111,9 +114,10 @@ impl BuilderService for Service {
         let outcome = import(&job, request).await;
         job.end().await;
         Ok(Response::new(match outcome? {
-            Import::Done(stored) => {
-                ImportImageResponse { image: Some(image(*stored)), missing_layers: Vec::new() }
-            }
+            Import::Done(stored) => ImportImageResponse {
+                image: Some(stored::image(&stored)),
+                missing_layers: Vec::new(),
+            },
             Import::Lacks(missing_layers) => ImportImageResponse { image: None, missing_layers },
         }))
     }
@@ -134,7 +138,7 @@ impl BuilderService for Service {
         let job = call.job().await?;
         let stored = commit(&job, parts).await;
         job.end().await;
-        Ok(Response::new(image(stored?)))
+        Ok(Response::new(stored::image(&stored?)))
     }
 
     async fn push_image(&self, request: Request<PushImageRequest>) -> Reply<EventStream> {
@@ -142,29 +146,5 @@ impl BuilderService for Service {
         Ok(Response::new(call.stream(&request.name.clone(), |shared, tenant, events| {
             push(shared, tenant, request, events)
         })))
-    }
-}
-
-fn image(StoredImage { reference, record }: StoredImage) -> Image {
-    let digest = record.digest.to_string();
-    Image {
-        name: reference
-            .as_ref()
-            .map_or_else(|| digest.clone(), |reference| reference.name.to_string()),
-        digest,
-        platform: record.platform,
-        layers: record.layers.iter().map(layer).collect(),
-        config_json: String::from_utf8_lossy(&record.config).into_owned(),
-        update_time: reference.map(|reference| reference.update_time.into()),
-    }
-}
-
-fn layer(ImageLayer { layer, .. }: &ImageLayer) -> Layer {
-    Layer {
-        digest: layer.digest.to_string(),
-        size_bytes: layer.size,
-        diff_id: layer.diff_id.to_string(),
-        blob_id: layer.blob.id.to_string(),
-        blob_size_bytes: layer.blob.size,
     }
 }

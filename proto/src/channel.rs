@@ -9,6 +9,9 @@ pub const GREETING: &[u8] = b"lamina-agent/1\n";
 /// The name of the port, where the VMM can name one. Elsewhere the channel is `/dev/hvc0`.
 pub const PORT_NAME: &str = "lamina.agent";
 
+/// Eight times HTTP/2's default, since each frame costs a system call or a guest's interrupt.
+pub const MAX_FRAME_BYTES: u32 = 128 * 1024;
+
 /// How much one stream may have in flight, and so what a stalled reader costs.
 pub const STREAM_WINDOW: u32 = 512 * 1024;
 

@@ -3,6 +3,7 @@
 pub mod channel;
 pub mod page;
 mod reason;
+pub mod signal;
 
 use std::fmt;
 

@@ -12,7 +12,7 @@ use futures::{TryFutureExt, future::BoxFuture};
 use http::{HeaderValue, Request, Response, header::AUTHORIZATION, uri::Authority};
 use hyper_util::rt::TokioIo;
 use lamina_blobstore::Tenant;
-use lamina_proto::channel::{CONNECTION_WINDOW, STREAM_WINDOW};
+use lamina_proto::channel::{CONNECTION_WINDOW, MAX_FRAME_BYTES, STREAM_WINDOW};
 use serde::Deserialize;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -39,9 +39,6 @@ use crate::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// Eight times HTTP/2's default, since each frame costs a system call or a guest's interrupt.
-pub(crate) const MAX_FRAME_BYTES: u32 = 128 * 1024;
 
 /// How long a service may be silent during a call before it is pinged. It has 20 s to answer.
 pub(crate) const KEEPALIVE: Duration = Duration::from_secs(30);

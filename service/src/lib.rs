@@ -12,6 +12,7 @@ mod pool;
 pub mod ranges;
 mod reload;
 mod server;
+pub mod stored;
 pub mod telemetry;
 mod tls;
 pub mod tunnel;

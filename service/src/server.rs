@@ -3,7 +3,7 @@
 use std::{convert::Infallible, io};
 
 use futures::{Stream, StreamExt, stream};
-use lamina_proto::channel::{CONNECTION_WINDOW, STREAM_WINDOW};
+use lamina_proto::channel::{CONNECTION_WINDOW, MAX_FRAME_BYTES, STREAM_WINDOW};
 use tonic::{
     body::Body,
     server::NamedService,
@@ -74,7 +74,7 @@ impl Services {
 
 fn server() -> Server {
     Server::builder()
-        .max_frame_size(client::MAX_FRAME_BYTES)
+        .max_frame_size(MAX_FRAME_BYTES)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
 }

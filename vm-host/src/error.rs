@@ -5,8 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use lamina_blobstore::{ErrorKind, HostId};
+use lamina_blobstore::HostId;
 use lamina_proto::Reason;
+use lamina_service::stored;
 use tonic::Status;
 
 /// A guest chooses its own messages, and a status travels in a header.
@@ -105,12 +106,6 @@ impl Error {
     }
 
     pub fn reason(&self) -> Reason {
-        let stored = |kind| match kind {
-            ErrorKind::Unavailable => Reason::StoreUnavailable,
-            ErrorKind::Corrupt => Reason::StoreCorrupt,
-            ErrorKind::TooNew => Reason::FormatTooNew,
-            ErrorKind::NoSpace => Reason::NoSpace,
-        };
         match self {
             Self::Invalid(_) => Reason::InvalidRequest,
             Self::NotAllowed(_) | Self::Network(lamina_net::Error::Forbidden { .. }) => {
@@ -141,9 +136,9 @@ impl Error {
                 io::ErrorKind::AddrInUse => Reason::PortInUse,
                 _ => Reason::Internal,
             },
-            Self::Store(error) => stored(error.kind()),
+            Self::Store(error) => stored::reason(error.kind()),
             Self::Cache(error) => match error.kind() {
-                lamina_cache::ErrorKind::Store(kind) => stored(kind),
+                lamina_cache::ErrorKind::Store(kind) => stored::reason(kind),
                 lamina_cache::ErrorKind::NoSpace => Reason::NoSpace,
                 lamina_cache::ErrorKind::Unsupported => Reason::HostUnsupported,
                 lamina_cache::ErrorKind::Io => Reason::Internal,
@@ -205,4 +200,11 @@ fn a_guests_message_is_one_short_line() {
     let status = Reason::FileNotFound.status(format!("a\naudit: \u{1b}[2J{}", "x".repeat(9999)));
     let message = Error::guest(status).to_string();
     assert!(message.starts_with(r"a\naudit: \u{1b}[2Jx") && message.len() < 700, "{message}");
+}
+
+/// Logs a clean-up that failed, so that it neither hides the outcome before it nor stops the next.
+pub(crate) fn tidy(outcome: Result<()>) {
+    if let Err(error) = outcome {
+        tracing::warn!(?error, "cannot clean up");
+    }
 }

@@ -48,6 +48,11 @@ impl Machine {
         }
     }
 
+    /// Whether any VMM can run here, if only by emulation.
+    pub fn has_vmm(&self) -> bool {
+        self.vmm(v1::Vmm::Unspecified).is_ok()
+    }
+
     /// The VMM that would serve `wanted`, whether or not emulation is allowed.
     pub(crate) fn vmm(&self, wanted: v1::Vmm) -> Result<Vmm> {
         let missing = |program| Error::Unsupported(format!("{program} is not on PATH"));

@@ -39,6 +39,12 @@ impl ImageName {
     pub fn digest(&self) -> Option<Digest> {
         self.0.rsplit('@').next()?.parse().ok()
     }
+
+    /// The tag or the digest, whichever the name has.
+    pub fn version(&self) -> String {
+        self.digest()
+            .map_or_else(|| self.tag().unwrap_or_default().into(), |digest| digest.to_string())
+    }
 }
 
 impl From<Digest> for ImageName {

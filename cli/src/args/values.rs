@@ -143,19 +143,9 @@ pub fn port(text: &str) -> Result<PublishedPort> {
     Ok(PublishedPort { host_address, host_port: host.into(), guest_port: guest.into() })
 }
 
-/// Linux's signals 1 to 31, in order.
-const SIGNALS: [&str; 31] = [
-    "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
-    "PIPE", "ALRM", "TERM", "STKFLT", "CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG",
-    "XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS",
-];
-
 /// A signal's number, or its name with or without `SIG`.
 pub fn signal(text: &str) -> Result<u32> {
-    let name = text.to_ascii_uppercase();
-    let name = name.strip_prefix("SIG").unwrap_or(&name);
-    let named = (1..).zip(SIGNALS).find_map(|(number, known)| (known == name).then_some(number));
-    named.or_else(|| text.parse().ok()).context("expected a signal such as TERM or 15")
+    lamina_proto::signal::number(text).context("expected a signal such as TERM or 15")
 }
 
 fn with_detail(text: &str) -> (&str, Option<&str>) {

@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::Format;
 use crate::{
-    client::{Client, all_pages, check_complete},
+    client::Client,
+    commands::pages::{all_pages, check_complete},
     output::{self, Table, json, words},
 };
 

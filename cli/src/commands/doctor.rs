@@ -31,8 +31,7 @@ pub async fn run(context: Option<Context>) -> Result<u8> {
     let kernel = lamina_kernel::find()
         .map(|path| path.display().to_string())
         .map_err(|error| error.to_string());
-    let has_vmm = machine.qemu.is_some() || (machine.crosvm.is_some() && machine.kvm.is_ok());
-    let is_ready = service.is_ok() && (server.is_some() || (kernel.is_ok() && has_vmm));
+    let is_ready = service.is_ok() && (server.is_some() || (kernel.is_ok() && machine.has_vmm()));
 
     let described = match server {
         Some(address) => address.to_string(),

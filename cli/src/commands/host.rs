@@ -13,7 +13,8 @@ use tokio::time::{Instant, sleep};
 use super::Format;
 use crate::{
     args::values,
-    client::{Client, all_pages},
+    client::Client,
+    commands::pages::all_pages,
     output::{Progress, Table, json, words},
 };
 

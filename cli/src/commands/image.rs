@@ -11,7 +11,8 @@ use tonic::Streaming;
 use super::{Format, for_each};
 use crate::{
     args::Pull,
-    client::{Client, all_pages},
+    client::Client,
+    commands::pages::all_pages,
     local,
     output::{self, Progress, Table, json, words},
 };

@@ -7,6 +7,7 @@ mod doctor;
 mod host;
 mod image;
 mod manual;
+mod pages;
 mod run;
 mod sandbox;
 mod serve;

@@ -34,7 +34,7 @@ impl Args {
         output::line(&kernel?.to_string_lossy())?;
 
         let machine = Machine::probe();
-        if machine.qemu.is_none() && (machine.crosvm.is_none() || machine.kvm.is_err()) {
+        if !machine.has_vmm() {
             notice("warning: there is no VMM to boot it with; install qemu-system-x86");
         }
         Ok(())

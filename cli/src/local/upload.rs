@@ -34,7 +34,7 @@ pub async fn import(
     platform: &str,
     progress: &Progress,
 ) -> Result<Image> {
-    let platform = if platform.is_empty() { Platform::host() } else { platform.parse()? };
+    let platform = Platform::or_host(platform)?;
     let unreadable = format!("cannot read the image in {source}");
     let (files, image) =
         spawn_blocking(move || open(&source, &platform)).await?.context(unreadable.clone())?;

@@ -19,7 +19,6 @@ use lamina_proto::v1::{
     CommitImageRequest,
     commit_image_request::{Header, Part},
 };
-use tokio::time::timeout;
 use tonic::Streaming;
 
 use crate::{
@@ -123,10 +122,7 @@ fn tar(mut parts: Parts) -> impl Stream<Item = Result<Bytes>> {
 }
 
 async fn next(parts: &mut Parts) -> Result<Part> {
-    let message = timeout(STALL_TIMEOUT, parts.message())
-        .await
-        .map_err(|_| Error::Incomplete(format!("it stalled for {STALL_TIMEOUT:?}")))?
-        .map_err(|status| Error::Incomplete(status.message().to_owned()))?;
+    let message = pipe::receive(parts, STALL_TIMEOUT).await?;
     let message = message.ok_or_else(|| Error::Incomplete("it stopped before its end".into()))?;
     message.part.ok_or_else(|| Error::Request("a part is empty".into()))
 }

@@ -16,6 +16,8 @@ use crate::{Config, Error, Result, blob_file::BlobFile, blocking, entry::Entry, 
 
 /// For all blobs together. It bounds memory, and fills a fast link to a distant store.
 const PARALLEL_CHUNKS: usize = 32;
+/// Each fetch is parallel in itself, so this only keeps small layers from waiting their turn.
+const PARALLEL_BLOBS: usize = 8;
 const TURN_POLL: Duration = Duration::from_millis(50);
 
 /// How far the fetch of a blob has come.
@@ -111,6 +113,13 @@ impl Cache {
         };
         report(blob.size, true, reused);
         Ok(entry.whole())
+    }
+
+    /// Makes several blobs whole.
+    pub async fn fetch_all(&self, blobs: Vec<Blob>, progress: OnProgress<'_>) -> Result<()> {
+        let fetches = stream::iter(blobs)
+            .map(|blob| async move { self.fetch(&blob, progress).await.map(drop) });
+        fetches.buffer_unordered(PARALLEL_BLOBS).try_collect().await
     }
 
     /// Says whether there was nothing left to fetch.

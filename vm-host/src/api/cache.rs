@@ -9,7 +9,7 @@ use lamina_service::access::{Caller, Role};
 use tonic::{Request, Response};
 
 use super::{Api, Reply};
-use crate::error::Error;
+use crate::{error::Error, image::cached_blob};
 
 #[tonic::async_trait]
 impl CacheService for Api {
@@ -58,16 +58,5 @@ impl CacheService for Api {
         });
         let (checked_blobs, damaged) = (report.checked, damaged.collect());
         Ok(Response::new(v1::ScrubCacheResponse { checked_blobs, damaged, ..Default::default() }))
-    }
-}
-
-pub(crate) fn cached_blob(status: lamina_cache::Status) -> v1::CachedBlob {
-    v1::CachedBlob {
-        id: status.blob.id.to_string(),
-        scope: status.blob.scope.to_string(),
-        size_bytes: status.blob.size,
-        present_bytes: status.present_bytes,
-        fetch: if status.lazy { v1::FetchMode::Lazy } else { v1::FetchMode::Eager }.into(),
-        host: String::new(),
     }
 }

@@ -11,6 +11,7 @@ use lamina_proto::{
     },
 };
 use lamina_service::access::Caller;
+use lamina_service::stored;
 use tonic::{Request, Response, Streaming};
 
 use super::{
@@ -18,11 +19,7 @@ use super::{
     progress::{Progress, Step},
     replay,
 };
-use crate::{
-    builders::Client,
-    error::Error,
-    image::{describe, follow},
-};
+use crate::{builders::Client, error::Error, image::follow};
 
 #[tonic::async_trait]
 impl ImageService for Api {
@@ -39,7 +36,7 @@ impl ImageService for Api {
         Ok(image_events(|progress| async move {
             let observe = |event| progress.observe(event);
             let image = core.resolve_image(&tenant, &request, &observe).await?;
-            core.fetch_image(&image.record, &observe).await.map(|()| describe(&image))
+            core.fetch_image(&image.record, &observe).await.map(|()| stored::image(&image))
         }))
     }
 
@@ -90,7 +87,7 @@ impl ImageService for Api {
 
     async fn get_image(&self, request: Request<v1::GetImageRequest>) -> Reply<v1::Image> {
         let (caller, request) = Caller::of(request)?;
-        Ok(Response::new(describe(
+        Ok(Response::new(stored::image(
             &self.0.find_image(caller.tenant(), &parse(&request.name)?).await?,
         )))
     }
@@ -106,7 +103,7 @@ impl ImageService for Api {
             .store
             .list_images(caller.tenant(), after.as_ref(), page::size(page_size) + 1)
             .await;
-        let brief = |image| v1::Image { config_json: String::new(), ..describe(&image) };
+        let brief = |image| v1::Image { config_json: String::new(), ..stored::image(&image) };
         let found = found.map_err(Error::from)?.into_iter().map(brief);
         let (images, next_page_token) = page::take(found, page_size, |image| image.name.clone());
         Ok(Response::new(v1::ListImagesResponse { images, next_page_token }))

@@ -20,7 +20,6 @@ use lamina_proto::v1::{
 use lamina_service::Services;
 use tonic::{Response, Streaming};
 
-pub(crate) use self::cache::cached_blob;
 use crate::{error::Error, host::Core};
 
 #[derive(Clone)]

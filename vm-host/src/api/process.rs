@@ -166,8 +166,8 @@ impl ProcessService for Api {
     }
 }
 
-/// Passes input on, a piece at a time. Only the caller's own mistakes are errors: if the command or
-/// its sandbox has ended, the events say so.
+/// Passes input on, a piece at a time. It is no error if the command or its sandbox has ended, or
+/// the command has closed its input: the events say what became of it.
 async fn feed(
     mut input: Streaming<v1::ExecRequest>,
     mut agent: Agent,
@@ -192,8 +192,13 @@ async fn feed(
                 Err(error) if error.reason() == Reason::InvalidRequest && !close => {
                     return Err(error);
                 }
-                Ok(_) if !data.is_empty() => {}
-                _ => break,
+                Err(error) if error.reason() == Reason::GuestExhausted => return Err(error),
+                Err(error) => {
+                    tracing::debug!(%error, process_id, "input is dropped");
+                    break;
+                }
+                Ok(_) if data.is_empty() => break,
+                Ok(_) => {}
             }
         }
     }

@@ -4,12 +4,12 @@ mod convert;
 mod known;
 mod resolve;
 
-use std::{collections::HashMap, time::SystemTime};
+use std::collections::HashMap;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use lamina_blobstore::{Blob, BlobId, Digest, ImageRecord, StoredImage};
+use lamina_blobstore::{Blob, BlobId, Digest, ImageRecord};
 use lamina_proto::v1::{
-    Image, ImageEvent, Layer, LayerProgress, image_event::Event, layer_progress::Phase,
+    CachedBlob, FetchMode, Image, ImageEvent, LayerProgress, image_event::Event,
+    layer_progress::Phase,
 };
 use tonic::{Response, Status, Streaming};
 
@@ -18,9 +18,6 @@ use crate::{
     error::{Error, Result},
     host::Core,
 };
-
-/// Each fetch is parallel in itself, so this only keeps small layers from waiting their turn.
-const PARALLEL_FETCHES: usize = 4;
 
 /// Is told how the work goes. It must not wait.
 pub(crate) type Observer<'a> = &'a (dyn Fn(Event) + Sync);
@@ -37,12 +34,7 @@ impl Core {
         blobs.sort();
         blobs.dedup();
         let _pin = self.reserve(&blobs).await?;
-        let fetches: Vec<_> = blobs.iter().map(|blob| self.cache.fetch(blob, &report)).collect();
-        Ok(stream::iter(fetches)
-            .buffer_unordered(PARALLEL_FETCHES)
-            .map_ok(drop)
-            .try_collect()
-            .await?)
+        Ok(self.cache.fetch_all(blobs, &report).await?)
     }
 }
 
@@ -93,22 +85,13 @@ async fn relay(
     Ok(None)
 }
 
-pub(crate) fn describe(StoredImage { reference, record }: &StoredImage) -> Image {
-    let layers = record.layers.iter().map(|entry| &entry.layer).map(|layer| Layer {
-        digest: layer.digest.to_string(),
-        size_bytes: layer.size,
-        diff_id: layer.diff_id.to_string(),
-        blob_id: layer.blob.id.to_string(),
-        blob_size_bytes: layer.blob.size,
-    });
-    Image {
-        name: reference
-            .as_ref()
-            .map_or_else(|| record.digest.to_string(), |reference| reference.name.to_string()),
-        digest: record.digest.to_string(),
-        platform: record.platform.clone(),
-        layers: layers.collect(),
-        config_json: String::from_utf8_lossy(&record.config).into(),
-        update_time: reference.as_ref().map(|reference| SystemTime::into(reference.update_time)),
+pub(crate) fn cached_blob(status: lamina_cache::Status) -> CachedBlob {
+    CachedBlob {
+        id: status.blob.id.to_string(),
+        scope: status.blob.scope.to_string(),
+        size_bytes: status.blob.size,
+        present_bytes: status.present_bytes,
+        fetch: if status.lazy { FetchMode::Lazy } else { FetchMode::Eager }.into(),
+        host: String::new(),
     }
 }

@@ -98,12 +98,13 @@ impl Core {
         request: &PullImageRequest,
     ) -> Option<ImageRecord> {
         let known = self.known_images.get(tenant, name).await;
-        let image = known.inspect_err(|error| tracing::warn!(?error)).ok()??;
+        let image = known.inspect_err(|error| tracing::warn!(?error)).ok()?;
+        let image = image.filter(|image| fits(image, name, request))?;
         for blob in image.boot_blobs() {
             self.cache.is_whole(blob).await.ok().filter(|&is_whole| is_whole)?;
         }
         tracing::warn!(%name, "the store does not answer, so the name means what it last did");
-        fits(&image, name, request).then_some(image)
+        Some(image)
     }
 
     async fn convert(
@@ -129,7 +130,7 @@ impl Core {
 }
 
 fn parse(request: &PullImageRequest) -> Result<(ImageName, PullPolicy)> {
-    platform(request)?;
+    Platform::or_host(&request.platform)?;
     let policy = PullPolicy::try_from(request.policy);
     Ok((request.name.parse()?, policy.map_err(|_| Error::Invalid("unknown pull policy".into()))?))
 }
@@ -152,15 +153,12 @@ fn admit(
 }
 
 fn fits(image: &ImageRecord, name: &ImageName, request: &PullImageRequest) -> bool {
-    let (Ok(wanted), Ok(offered)) = (platform(request), image.platform.parse()) else {
+    let (Ok(wanted), Ok(offered)) = (Platform::or_host(&request.platform), image.platform.parse())
+    else {
         return false;
     };
     // A digest leaves no choice. Where the registry may be asked, it may have a nearer variant.
     name.repository().is_none()
         || wanted.is_met_by(&offered)
         || (request.policy() == PullPolicy::Never && wanted.distance_to(&offered).is_some())
-}
-
-fn platform(request: &PullImageRequest) -> Result<Platform> {
-    Ok(if request.platform.is_empty() { Platform::host() } else { request.platform.parse()? })
 }

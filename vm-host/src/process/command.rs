@@ -5,16 +5,13 @@ mod tests;
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
-use lamina_proto::v1::{Command, SandboxSpec};
+use lamina_proto::{
+    signal,
+    v1::{Command, SandboxSpec},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-
-/// Linux's signals, in order of number from 1.
-const SIGNALS: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP \
-                       TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
-const RTMIN: u32 = 34;
-const RTMAX: u32 = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct CommandDefaults {
@@ -80,7 +77,7 @@ impl CommandDefaults {
                 "/",
                 &or(&spec.working_dir, &image.working_dir.unwrap_or_default()),
             ),
-            stop_signal: signal_number(&stop_signal).ok_or_else(|| {
+            stop_signal: signal::number(&stop_signal).ok_or_else(|| {
                 Error::ImageInvalid(format!("the image's StopSignal {stop_signal:?} is no signal"))
             })?,
         })
@@ -144,21 +141,4 @@ fn within(base: &str, folder: &str) -> String {
     } else {
         Path::new(base).join(folder).to_string_lossy().into()
     }
-}
-
-/// Reads a signal as Docker does: a number, or a name with or without `SIG`.
-fn signal_number(text: &str) -> Option<u32> {
-    let name = text.to_ascii_uppercase();
-    let name = name.strip_prefix("SIG").unwrap_or(&name);
-    let number = match (name, name.split_at_checked(6)) {
-        ("RTMIN", _) => RTMIN,
-        ("RTMAX", _) => RTMAX,
-        (_, Some(("RTMIN+", step))) => RTMIN.checked_add(step.parse().ok()?)?,
-        (_, Some(("RTMAX-", step))) => RTMAX.checked_sub(step.parse().ok()?)?,
-        _ => name
-            .parse()
-            .ok()
-            .or_else(|| Some((1..).zip(SIGNALS.split(' ')).find(|&(_, known)| known == name)?.0))?,
-    };
-    (1..=RTMAX).contains(&number).then_some(number)
 }

@@ -13,7 +13,7 @@ use tonic::Streaming;
 
 use super::{spec, start::Prepared};
 use crate::{
-    error::{Error, Result},
+    error::{Error, Result, tidy},
     host::Core,
     state::{Claim, DISK, Record, SandboxId},
     supervisor::Agent,
@@ -89,7 +89,7 @@ impl Core {
             let launched = join_all(launches).await;
             if launched.iter().any(Result::is_err) {
                 for (sandbox, _) in launched.iter().flatten() {
-                    self.delete(&original.tenant, &sandbox.id, true).await?;
+                    tidy(self.delete(&original.tenant, &sandbox.id, true).await);
                 }
             }
             launched.into_iter().map(|launched| Ok(launched?.0)).collect()
@@ -120,7 +120,7 @@ impl Core {
             }
             if let Err(error) = outcome {
                 for claim in claims {
-                    claim.remove().await?;
+                    tidy(claim.remove().await);
                 }
                 return Err(error);
             }

@@ -13,7 +13,7 @@ use tokio_util::sync::DropGuard;
 use super::{disk, spec, start::Prepared};
 use crate::{
     admission, drain,
-    error::{Error, Result},
+    error::{Error, Result, tidy},
     host::Core,
     image::Observer,
     state::{Admit, Claim, DISK, Record, SandboxId},
@@ -121,7 +121,8 @@ impl Core {
                     return Ok(None);
                 };
                 if let Err(error) = core.book(&record, &booking.unwrap_or_default()).await {
-                    return claim.remove().await.and(Err(error));
+                    tidy(claim.remove().await);
+                    return Err(error);
                 }
                 core.launch(claim, record.clone(), prepared).await.map(Some)
             };
@@ -196,7 +197,10 @@ impl Core {
         });
         match made.await {
             Ok(()) => Ok(Some(claim)),
-            Err(error) => claim.remove().await.and(Err(error)),
+            Err(error) => {
+                tidy(claim.remove().await);
+                Err(error)
+            }
         }
     }
 }

@@ -11,6 +11,7 @@ mod layout;
 mod shares;
 pub(crate) mod spec;
 mod start;
+mod stop;
 mod timeline;
 mod watch;
 

@@ -16,7 +16,7 @@ use super::{Timeline, disk, layout::Layout, shares, spec};
 use crate::{
     Config, Machine,
     admission::Ticket,
-    error::{Error, Result},
+    error::{Error, Result, tidy},
     host::Core,
     image::{Observer, fetch_reporter},
     process::CommandDefaults,
@@ -198,7 +198,7 @@ impl Core {
                     reason,
                     ..StopCause::default()
                 });
-                claim.save(&record).await?;
+                tidy(claim.save(&record).await);
                 error
             }
         };

@@ -44,7 +44,15 @@ impl Core {
                     }
                 };
                 for id in ids {
-                    match self.sandboxes.read(&id).await?.filter(&matches).map(|record| record.public()) {
+                    let record = match self.sandboxes.read(&id).await {
+                        // It may be another tenant's, whose damage is none of this caller's business.
+                        Err(error) if !told.contains_key(&id) => {
+                            tracing::warn!(?error, %id, "a watch skips a sandbox");
+                            continue;
+                        }
+                        record => record?,
+                    };
+                    match record.filter(&matches).map(|record| record.public()) {
                         Some(now) if told.get(&id) == Some(&now) => {}
                         Some(now) => {
                             told.insert(id, now.clone());

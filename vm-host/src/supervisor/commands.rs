@@ -16,7 +16,7 @@ use tonic::Streaming;
 
 use super::{Agent, Launch, activity::Activity};
 use crate::{
-    error::{Error, Result},
+    error::{Error, Result, tidy},
     process::{CommandDefaults, Log, Table},
     task::uncancelled,
 };
@@ -73,7 +73,10 @@ impl Commands {
             let log = self.table.create(process, self.log_bytes).await?;
             let (pid, events) = match self.spawn(id, command).await {
                 Ok(spawned) => spawned,
-                Err(error) => return self.table.remove(id).await.and(Err(error)),
+                Err(error) => {
+                    tidy(self.table.remove(id).await);
+                    return Err(error);
+                }
             };
             self.table.add(&log, pid);
             let result = before_output(log.clone());

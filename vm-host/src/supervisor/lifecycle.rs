@@ -116,20 +116,23 @@ impl Lifecycle {
         let mut resources =
             Resources::acquire(&self.launch, &self.record.spec, blobs.paths(), &folder, console)
                 .await?;
-        let (channel, table) = match self.boot(&mut resources, &blobs, request).await {
-            Ok(booted) => booted,
+        let running = async {
+            let (channel, table) = self.boot(&mut resources, &blobs, request).await?;
+            let (activity, agent) = (Activity::default(), Agent::new(channel.clone()));
+            let commands =
+                Arc::new(Commands::new(&self.launch, agent.clone(), table, activity.clone()));
+            let (orders, inbox) = mpsc::channel(16);
+            let server = Server::start(&folder, channel, &commands, &resources, &activity, orders);
+            self.server = Some(server.await?);
+            Ok((agent, activity, commands, inbox))
+        };
+        let (agent, activity, commands, mut inbox) = match running.await {
+            Ok(running) => running,
             Err(error) => {
                 resources.vm.kill().await;
                 return Err(error);
             }
         };
-
-        let (activity, agent) = (Activity::default(), Agent::new(channel.clone()));
-        let commands =
-            Arc::new(Commands::new(&self.launch, agent.clone(), table, activity.clone()));
-        let (orders, mut inbox) = mpsc::channel(16);
-        self.server =
-            Some(Server::start(&folder, channel, &commands, &resources, &activity, orders).await?);
         self.record.status.ports = resources.ports.forward(&agent, &activity);
         self.record.status.vmm_pid = resources.vm.pid();
 

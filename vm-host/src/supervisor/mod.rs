@@ -1,11 +1,11 @@
 //! The process that owns one sandbox's VM, the channel to its agent, and its logs.
 //!
 //! ```text
-//!              boot                        stop, expiry, idleness,
-//!  STARTING ─────────► RUNNING ──────────────────────────────────► STOPPING ──► STOPPED
-//!     │                   │                a cut tether, SIGTERM                  ▲ ▲
-//!     │                   └───────────────── the VMM exits ───────────────────────┘ │
-//!     └─────────────────── an error, the deadline, a cut tether ────────────────────┘
+//!              boot               a stop, a drain, expiry,
+//!  STARTING ─────────► RUNNING ──────────────────────────────► STOPPING ──► STOPPED
+//!     │                   │          idleness, SIGTERM                        ▲ ▲
+//!     │                   └─ a kill, a cut tether, the VMM or the store fails ┘ │
+//!     └──────────────────── an error, the deadline, a cut tether ───────────────┘
 //! ```
 //!
 //! One task, in [`lifecycle`], makes every transition.

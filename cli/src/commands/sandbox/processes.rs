@@ -8,8 +8,9 @@ use lamina_proto::v1::{
 
 use crate::{
     args::{CommandArgs, ProcessArgs, values},
-    client::{Client, all_pages},
+    client::Client,
     commands::Format,
+    commands::pages::all_pages,
     output::{self, Table, json, words},
     session::{self, Signals},
 };

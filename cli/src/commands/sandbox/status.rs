@@ -7,8 +7,9 @@ use lamina_proto::v1::{
 
 use crate::{
     args::values,
-    client::{Client, all_pages, check_complete},
+    client::Client,
     commands::Format,
+    commands::pages::{all_pages, check_complete},
     output::{self, Table, json, words},
 };
 

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, stream};
 use lamina_blobstore::{Blob, Digest, Tenant};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -10,7 +9,6 @@ use tokio::time::Instant;
 use super::{Attachment, launch::Launcher, wire::Hello};
 use crate::{Cache, ErrorKind, OnProgress, Pin, Result, metrics::Event};
 
-const PARALLEL_BLOBS: usize = 8;
 const FILL_POLL: Duration = Duration::from_secs(1);
 
 /// How to get the blobs that a cache lacks.
@@ -101,12 +99,6 @@ impl Cache {
             _ => Source::Whole(self.entry(blob).whole()),
         };
         Ok(Plan { sources: blobs.iter().map(source).collect(), server })
-    }
-
-    async fn fetch_all(&self, blobs: Vec<Blob>, progress: OnProgress<'_>) -> Result<()> {
-        let fetches = stream::iter(blobs)
-            .map(|blob| async move { self.fetch(&blob, progress).await.map(drop) });
-        fetches.buffer_unordered(PARALLEL_BLOBS).try_collect().await
     }
 
     async fn begin_lazily(&self, hello: Hello) -> Result<Option<(Launcher, Hello)>> {

@@ -36,7 +36,12 @@ pub fn run_if_helper() {
     if arguments.next().is_none_or(|first| first != HELPER_ARGUMENT) {
         return;
     }
-    tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(false).init();
+    let filter = env::var("LAMINA_LOG").unwrap_or_else(|_| "info".into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(false)
+        .init();
     if let Err(error) = run(arguments.next().unwrap_or_default().as_encoded_bytes()) {
         tracing::error!(%error, "cannot serve faults");
         process::exit(1);

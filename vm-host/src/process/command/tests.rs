@@ -51,22 +51,3 @@ fn the_command_wins_over_the_sandbox_and_that_over_the_image() {
     assert_eq!(run.env, env(&[("A", "i=1"), ("B", "s"), ("C", "c")]));
     assert_eq!((run.user.as_str(), run.working_dir.as_str()), ("ci", "/srv/src"));
 }
-
-#[test]
-fn stop_signals_are_read_as_docker_reads_them() {
-    let names = [
-        "SIGQUIT",
-        "term",
-        "9",
-        "SIGWINCH",
-        "SIGSYS",
-        "SIGRTMIN+3",
-        "RTMAX-1",
-        "0",
-        "65",
-        "SIGNOPE",
-    ];
-    let numbers =
-        [Some(3), Some(15), Some(9), Some(28), Some(31), Some(37), Some(63), None, None, None];
-    assert_eq!(names.map(signal_number), numbers);
-}
