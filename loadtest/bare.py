@@ -3,7 +3,6 @@
 The command line is read from a live sandbox, so it follows the product.
 """
 
-import re
 import shutil
 import socket
 import subprocess
@@ -13,10 +12,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from home import Home
+from home import INHERITED, Home
 from measure import Sample, run
 
-INHERITED = re.compile(r"/proc/self/fd/(\d+)")
 AGENT_SOCKET = "agent.sock"
 BOOT_SECONDS = 600
 
@@ -38,15 +36,14 @@ class Bare:
         """The machine of a sandbox of `image`. Its files go in the new `folder`."""
         (folder / "empty").mkdir(parents=True)
         with home.sandbox(image, f"--vmm={vmm}") as sandbox:
-            process = Path(f"/proc/{sandbox.vmm_pid}")
-            words = (process / "cmdline").read_text().split("\0")[:-1]
-            for number in INHERITED.findall(" ".join(words)):
-                stand_in(process / "fd" / number, folder / number)
+            words = sandbox.vmm_command()
+            for file in sandbox.inherited(words):
+                stand_in(file, folder / file.name)
         bare = cls([INHERITED.sub(rf"{folder}/\1", word) for word in words])
         return bare.setting("--pivot-root", str(folder / "empty")).checked(folder)
 
     def plain_q35(self, folder: Path) -> "Bare":
-        """The same devices, with QEMU's usual firmware and chipset, and an untuned kernel."""
+        """The same devices and kernel, with QEMU's usual firmware and chipset, and no tuning."""
         plain = self.setting("-machine", "q35,memory-backend=ram").setting("-bios", None)
         return plain.setting("-append", "console=ttyS0 quiet panic=-1").checked(folder)
 

@@ -22,10 +22,9 @@ from pathlib import Path
 from string import ascii_lowercase
 from typing import TextIO
 
-from home import MEMORY_MIB, START_SECONDS, Home
-from measure import run, scratch
+from home import INHERITED, MEMORY_MIB, START_SECONDS, Home
+from measure import busybox, run, scratch
 
-INHERITED = re.compile(r"/proc/self/fd/(\d+)")
 ROOT_ARGUMENTS = ("root=", "rootfstype=", "rootflags=", "rootwait", "init=", "rdinit=", "dm-mod.")
 BOOT_FOLDERS = ["dev", "proc", "storage", "new"]
 
@@ -101,9 +100,11 @@ class Baseline:
 
 
 def find_virtiofsd() -> str | None:
-    """Prefers the distribution's, since the one that `make test` builds is not optimised."""
-    packaged = ["/usr/libexec/virtiofsd", "/usr/lib/qemu/virtiofsd"] if os.geteuid() == 0 else []
-    return next(filter(None, map(shutil.which, [*packaged, "virtiofsd"])), None)
+    """Never the one that `make test` builds, which is not optimised."""
+    # The older server in C needs root.
+    packaged = ["/usr/libexec/virtiofsd", *["/usr/lib/qemu/virtiofsd"] * (os.geteuid() == 0)]
+    found = filter(None, map(shutil.which, [*packaged, "virtiofsd"]))
+    return next((path for path in found if not path.endswith("/lamina/dev/bin/virtiofsd")), None)
 
 
 class Qemu:
@@ -112,13 +113,12 @@ class Qemu:
     def __init__(self, home: Home, image: str, folder: Path) -> None:
         self._lamina = home.lamina
         with home.sandbox(image, "--vmm=qemu") as sandbox:
-            process = Path(f"/proc/{sandbox.vmm_pid}")
-            self._program, *words = (process / "cmdline").read_text().split("\0")[:-1]
+            self._program, *words = sandbox.vmm_command()
             options = group(words)
             pmem = next(each for each in options if each[-1].startswith("virtio-pmem"))
             kept = [each for each in options if each != pmem and not is_replaced(each)]
-            for number in INHERITED.findall(" ".join(each[-1] for each in kept)):
-                shutil.copyfile(process / "fd" / number, folder / number)
+            for file in sandbox.inherited([each[-1] for each in kept]):
+                shutil.copyfile(file, folder / file.name)
         self._bus = pmem[-1].split(",")[0].removeprefix("virtio-pmem")
         self._options = [tuple(INHERITED.sub(rf"{folder}/\1", w) for w in each) for each in kept]
         self.accelerator = "emulated" if sandbox.emulated else "KVM"
@@ -182,7 +182,6 @@ def write_boot_tar(path: Path, mounts: list[str], command: Sequence[str]) -> Non
         lowers=":".join(map(str, range(len(mounts)))),
         command=shlex.join(["/usr/bin/env", *command]),
     )
-    busybox = Path(shutil.which("busybox") or sys.exit("this needs a static busybox on PATH"))
     with tarfile.open(path, "w") as tar:
 
         def add(name: str, kind: bytes, data: bytes = b"") -> None:
@@ -193,7 +192,7 @@ def write_boot_tar(path: Path, mounts: list[str], command: Sequence[str]) -> Non
         for name in BOOT_FOLDERS:
             add(name, tarfile.DIRTYPE)
         add("init", tarfile.REGTYPE, init.encode())
-        add("busybox", tarfile.REGTYPE, busybox.read_bytes())
+        add("busybox", tarfile.REGTYPE, busybox())
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from plot import Lines, save
 from sharing import IMAGES, FullHost, Reading, base_size, fill_with_disks, full_of_sandboxes
 
 IMAGE = next(iter(IMAGES))
-PARTS = ["warm", "lazy", "virtio-blk", "guest", "churn"]
+PARTS = ["warm", "lazy", "lazy-burst", "virtio-blk", "guest", "churn"]
 # A boot's deadline, though cancelled, can still wake a supervisor for this long.
 IDLE_AFTER_SECONDS = 65
 # Longer than tokio keeps an idle thread.
@@ -24,7 +24,7 @@ REST_SECONDS = 15
 FREED_MIB = 200
 RETURN_SECONDS = 30
 CHURN_READINGS = 25
-AGENT = "cat /proc/1/status; stat -Lc 'Program: %s' /proc/1/exe; stat -fc 'On: %T' /proc/1/exe"
+AGENT = "cat /proc/1/status; stat -Lc 'Program: %s' /proc/1/exe"
 
 
 @dataclass(frozen=True)
@@ -97,9 +97,10 @@ def show_sharing(hosts: dict[str, list[Reading]], base: int, report: Report) -> 
 def share(home: Home, options: Options, given: argparse.Namespace, report: Report) -> None:
     hosts = {}
     with scratch() as folder:
-        for name, each in {"warm": home, "lazy": replace(home, folder=folder / "empty")}.items():
+        for name in ["warm", "lazy", "lazy-burst"]:
             if name in given.parts:
-                with full_of_sandboxes(each, given.sandboxes) as host:
+                each = home if name == "warm" else replace(home, folder=folder / name)
+                with full_of_sandboxes(each, given.sandboxes, name == "lazy-burst") as host:
                     hosts[name] = host.readings
                     watch_idle(name, host, given.idle_seconds, report)
         if "virtio-blk" in given.parts:
@@ -112,10 +113,8 @@ def share(home: Home, options: Options, given: argparse.Namespace, report: Repor
 
 
 def agent_memory(facts: str) -> int:
-    """A program in a memory file system is all in memory. One in the pack takes none."""
-    in_pack = "On: erofs" in facts
-    names = ["RssAnon", "VmPTE"] if in_pack else ["RssAnon", "VmPTE", "Program"]
-    return sum(footprint.field(facts, name) for name in names)
+    """Its program lies in a memory file system, so all of that counts."""
+    return sum(footprint.field(facts, name) for name in ["RssAnon", "VmPTE", "Program"])
 
 
 def look_at_one_guest(home: Home, report: Report) -> None:
@@ -176,7 +175,7 @@ def churn(home: Home, count: int, report: Report) -> None:
 def parse() -> tuple[Options, argparse.Namespace]:
     parser = option_parser(__doc__)
     parser.epilog = (
-        "The parts warm, lazy and virtio-blk each fill a host, the last with some 600 MiB a guest. "
+        "The first four parts each fill a host, virtio-blk with some 600 MiB a guest. "
         "Nothing is timed, so --rounds has no effect."
     )
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)

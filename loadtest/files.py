@@ -126,7 +126,7 @@ def beside_baselines(options: Options, plan: Plan) -> Sequence[Table]:
             files.append(tree)
             contenders["virtio-fs"] = partial(on_baseline, qemu, Tree(tree, virtiofsd))
         else:
-            print("Left out: virtiofsd is not on PATH.")
+            print("Left out: no optimised virtiofsd is on PATH.")
         # Writing those files back would disturb the first rounds.
         run(["sync", "--file-system", folder])
         first, warm = tabulate(take_turns(plan, contenders, files), f"QEMU, {qemu.accelerator}")

@@ -1,7 +1,7 @@
 """Drives the `lamina` CLI on a home of a benchmark's own."""
 
 import json
-import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from layouts import write_layout
-from measure import scratch
+from measure import scratch, without_settings
 
 MEMORY_MIB = 512
 # Every guest, whoever boots it, is this machine.
 MACHINE = ["--cpus=1", f"--memory={MEMORY_MIB}M", "--tmpfs=/tmp"]
 START_SECONDS = 30
+# How a VMM's command line names a file that it has inherited.
+INHERITED = re.compile(r"/proc/self/fd/(\d+)")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,14 @@ class Sandbox:
     vmm_pid: int
     emulated: bool
     lazy: bool
+
+    def vmm_command(self) -> list[str]:
+        return Path(f"/proc/{self.vmm_pid}/cmdline").read_text().split("\0")[:-1]
+
+    def inherited(self, words: Sequence[str]) -> list[Path]:
+        """The VMM's open files that `words` name."""
+        numbers = INHERITED.findall(" ".join(words))
+        return [Path(f"/proc/{self.vmm_pid}/fd/{number}") for number in numbers]
 
 
 @dataclass(frozen=True)
@@ -37,13 +47,8 @@ class Home:
 
     @property
     def env(self) -> dict[str, str]:
-        """With none of the user's own servers or settings."""
-        kept = {
-            name: value
-            for name, value in os.environ.items()
-            if name == "LAMINA_KERNEL" or not name.startswith("LAMINA_")
-        }
-        return kept | {"LAMINA_HOME": str(self.folder), "LAMINA_STORE": str(self.store)}
+        ours = {"LAMINA_HOME": str(self.folder), "LAMINA_STORE": str(self.store)}
+        return without_settings() | ours
 
     def ask(self, *words: str | Path) -> str:
         command = [self.lamina, *words]
@@ -76,13 +81,15 @@ class Home:
         return self.ask("sandbox", "exec", sandbox.id, "--", "sh", "-ec", script)
 
     @contextmanager
-    def daemon(self) -> Iterator[int]:
+    def daemon(self, **variables: str) -> Iterator[int]:
         """Yields the process ID of `lamina serve`, which the other commands then use."""
         socket = self.folder / "lamina.sock"
         socket.unlink(missing_ok=True)
         with (
             tempfile.TemporaryFile("w+") as log,
-            subprocess.Popen([self.lamina, "serve"], env=self.env, stderr=log) as server,
+            subprocess.Popen(
+                [self.lamina, "serve"], env=self.env | variables, stderr=log
+            ) as server,
         ):
             try:
                 deadline = time.monotonic() + START_SECONDS

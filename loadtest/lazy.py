@@ -8,7 +8,17 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from measure import Options, Sample, compare, has, judge, parse_options, run, scratch
+from measure import (
+    Options,
+    Sample,
+    compare,
+    has,
+    judge,
+    parse_options,
+    run,
+    scratch,
+    without_settings,
+)
 from registry import serving
 from s3 import BUCKET, HOST, Bucket, bucket
 from slow_link import Link, slow_link
@@ -27,8 +37,7 @@ class Bench:
     link: Link
 
     def env(self, home: Path, port: int) -> dict[str, str]:
-        theirs = ("AWS_", "LAMINA_SERVER", "LAMINA_HOST_CACHE")
-        return {k: v for k, v in os.environ.items() if not k.startswith(theirs)} | {
+        return without_settings("AWS_") | {
             "LAMINA_HOME": str(home),
             "LAMINA_STORE": f"s3://{BUCKET}",
             "AWS_ENDPOINT_URL": f"http://{HOST}:{port}",

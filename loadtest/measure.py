@@ -89,6 +89,19 @@ def positive(text: str) -> int:
     return number
 
 
+def without_settings(*prefixes: str) -> dict[str, str]:
+    """The environment, less the user's own servers, stores and settings."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name == "LAMINA_KERNEL" or not name.startswith(("LAMINA_", "MSB_", *prefixes))
+    }
+
+
+def busybox() -> bytes:
+    return Path(shutil.which("busybox") or sys.exit("this needs a static busybox")).read_bytes()
+
+
 def has(program: str) -> bool:
     """Whether a peer is on PATH. A missing one is reported."""
     found = shutil.which(program) is not None

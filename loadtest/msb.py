@@ -15,7 +15,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from home import MACHINE, Home
-from measure import Options, run, scratch
+from measure import Options, run, scratch, without_settings
 from registry import serving
 from turns import Boot, Guest, Plan, Results, Times, on_lamina, take_turns, through_cli
 
@@ -38,8 +38,7 @@ def native_msb() -> str:
 
 
 def msb_env(homes: Path) -> dict[str, str]:
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("MSB_")}
-    return kept | {"HOME": str(homes / "msb"), "MSB_HOME": str(homes / "msb")}
+    return without_settings() | {"HOME": str(homes / "msb"), "MSB_HOME": str(homes / "msb")}
 
 
 def beside_microsandbox(options: Options, plan: Plan) -> Results:

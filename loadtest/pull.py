@@ -1,17 +1,16 @@
 #!/usr/bin/env python3
 """Times a cold `lamina image pull` from a loopback registry, beside microsandbox's."""
 
-import os
 import sys
 
-from measure import Contender, compare, has, judge, parse_options, run
+from measure import Contender, compare, has, judge, parse_options, run, without_settings
 from msb import native_msb
 from registry import serving
 
 
 def cold(command: list[str], home_variable: str) -> Contender:
-    """Runs `command` with an empty home, and none of the user's own stores or servers."""
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("LAMINA_", "MSB_"))}
+    """Runs `command` with an empty home."""
+    env = without_settings()
     return lambda folder: run(command, env | {"HOME": str(folder), home_variable: str(folder)})
 
 

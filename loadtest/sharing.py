@@ -65,14 +65,21 @@ def base_size(home: Home) -> int:
 
 
 @contextmanager
-def full_of_sandboxes(home: Home, count: int) -> Iterator[FullHost]:
-    """The store stands for one on another machine, so its files' pages are not counted."""
+def full_of_sandboxes(home: Home, count: int, burst: bool) -> Iterator[FullHost]:
+    """Each guest starts when the last has read all, or in a burst before the image has arrived.
+
+    The store stands for one on another machine, so its files' pages are not counted.
+    """
     with ExitStack() as held:
-        daemon = held.enter_context(home.daemon())
-        readings, sandboxes, in_guests = [], [], 0
-        for image in islice(cycle(IMAGES), count):
-            sandboxes.append(held.enter_context(home.sandbox(image, "--vmm=qemu")))
-            in_guests += page_cache(home.shell(sandboxes[-1], READ_ALL))
+        no_fill = {"LAMINA_HOST_CACHE__FILL_RATE": "0B"} if burst else {}
+        daemon = held.enter_context(home.daemon(**no_fill))
+        images = islice(cycle(IMAGES), count)
+        started = (held.enter_context(home.sandbox(image, "--vmm=qemu")) for image in images)
+        sandboxes = list(started) if burst else []
+        readings, in_guests = [], 0
+        for number in range(count):
+            sandboxes += islice(started, 1)
+            in_guests += page_cache(home.shell(sandboxes[number], READ_ALL))
             vmms = [sandbox.vmm_pid for sandbox in sandboxes]
             ours = {daemon: "daemon"} | {
                 pid: "supervisors" if "supervisor" in program else "fault server"

@@ -16,13 +16,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from bare import Bare
-from home import MEMORY_MIB, Home
+from home import MACHINE, Home
 from layouts import marker, write_layout
 from measure import (
     MIB,
     Contender,
     Options,
     Sample,
+    busybox,
     compare,
     has,
     judge,
@@ -33,7 +34,6 @@ from measure import (
 )
 from msb import OUTER_VM, kvm_works, msb_env, native_msb
 
-MACHINE = ["--cpus=1", f"--memory={MEMORY_MIB}M"]
 LAYERS = 127
 SMALL_BYTES = 5_000_000
 LARGE_BYTES = 5_000_000_000
@@ -74,8 +74,7 @@ def write_layer(path: Path, size: int) -> None:
     That file repeats one block, so it takes little room in the tar and the store, but all its room
     in the blob and the pack.
     """
-    busybox = Path(shutil.which("busybox") or sys.exit("this needs a static busybox on PATH"))
-    files = {"bin/true": busybox.read_bytes(), "etc/passwd": b"root:x:0:0::/:/bin/sh\n"}
+    files = {"bin/true": busybox(), "etc/passwd": b"root:x:0:0::/:/bin/sh\n"}
     pieces = -(-(size - len(files["bin/true"])) // MIB)
 
     def header(name: str, length: int) -> bytes:
