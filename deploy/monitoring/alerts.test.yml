@@ -32,6 +32,24 @@ tests:
           - exp_labels: { severity: warning, kind: builder }
             exp_annotations: { summary: Gateways cannot reach 2 of their builders. }
 
+  - interval: 1m
+    input_series:
+      - { series: 'up{job="lamina-gateway", instance="a"}', values: 1x40 stale }
+      - { series: 'lamina_gateway_members{instance="a", kind="host", state="up"}', values: 3x35 2x15 1x15 }
+      - { series: 'lamina_gateway_members{instance="a", kind="host", state="down"}', values: 0x35 1x15 0x15 }
+    alert_rule_test:
+      - { alertname: LaminaNoGateway, eval_time: 40m }
+      - alertname: LaminaNoGateway
+        eval_time: 45m
+        exp_alerts:
+          - { exp_labels: { severity: critical }, exp_annotations: { summary: No gateway answers. } }
+      - { alertname: LaminaHostsVanished, eval_time: 50m }
+      - alertname: LaminaHostsVanished
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: Discovery lists 2 fewer hosts than half an hour ago. }
+
   # Neither a caller's mistake nor a refusal that the gateway got past is a failure.
   - interval: 1m
     input_series:

@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} of {{ $labels.job }} does not answer."
 
+      - alert: LaminaNoGateway
+        expr: absent(up{job="lamina-gateway"} == 1)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No gateway answers."
+
       - alert: LaminaNoMembers
         expr: lamina_gateway_members{state="up"} == 0
         for: 2m
@@ -23,11 +30,21 @@ groups:
         annotations:
           summary: "Gateways cannot reach {{ $value }} of their {{ $labels.kind }}s."
 
+      # Nomad and AWS take a dead host out of discovery, so it never shows as down.
+      - alert: LaminaHostsVanished
+        expr: |
+          max(sum by (instance) (lamina_gateway_members{kind="host"} offset 30m))
+          - max(sum by (instance) (lamina_gateway_members{kind="host"})) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Discovery lists {{ $value }} fewer hosts than half an hour ago."
+
       - alert: LaminaCreatesFailing
         expr: |
           sum(rate(lamina_calls_total{
             job="lamina-gateway", method=~".*Create(Tethered)?Sandbox",
-            outcome=~"FAILED|INTERNAL|BOOT_FAILED|GUEST_FAILED|NO_SPACE|OVERLOADED|STORE_CORRUPT|HOST_DRAINING|(BUILDER|HOST|STORE)_UNAVAILABLE"
+            outcome=~"FAILED|INTERNAL|BOOT_FAILED|GUEST_FAILED|NO_SPACE|OVERLOADED|STORE_CORRUPT|FORMAT_TOO_NEW|HOST_DRAINING|BUILDER_UNAVAILABLE|HOST_UNAVAILABLE|STORE_UNAVAILABLE"
           }[5m]))
           / sum(rate(lamina_calls_total{job="lamina-gateway", method=~".*Create(Tethered)?Sandbox"}[5m])) > 0.05
         for: 5m

@@ -11,3 +11,8 @@ scrape_configs:
   - job_name: lamina-host
     static_configs:
       - targets: ["host-1:9464", "host-2:9464", "host-3:9464"]
+
+  # On AWS, give each job this in place of its static targets, with its own group's name:
+  #   ec2_sd_configs:
+  #     - port: 9464
+  #       filters: [{ name: "tag:Name", values: [lamina-host] }]

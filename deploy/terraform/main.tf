@@ -45,7 +45,7 @@ module "builders" {
 
   ami_id             = var.ami_id
   port               = local.port
-  package            = var.package
+  package            = coalesce(var.builder_package, var.package)
   apt_packages       = var.builders.apt_packages
   environment        = var.environment
   secret_arn         = var.secret_arns.builder

@@ -98,6 +98,17 @@ variable "package" {
   }
 }
 
+variable "builder_package" {
+  description = "The builders' .deb, to hold them back during an upgrade until every host has `package`."
+  type        = object({ url = string, sha256 = string })
+  default     = null
+
+  validation {
+    condition     = var.builder_package == null || can(regex(local.download_url, var.builder_package.url)) && can(regex("^[0-9a-f]{64}$", var.builder_package.sha256))
+    error_message = "Give what `package` takes."
+  }
+}
+
 variable "crosvm" {
   description = "Where your crosvm program is, and its SHA-256."
   type        = object({ url = string, sha256 = string })

@@ -146,6 +146,21 @@ run "a_fleet" {
   }
 }
 
+run "builders_can_be_held_back" {
+  command = plan
+
+  variables {
+    builder_package = { url = "s3://releases/old.deb", sha256 = sha256("old") }
+  }
+
+  assert {
+    condition = [
+      for group in [module.builders, module.gateways, module.hosts] : strcontains(group.files["/etc/lamina/node.json"], "old.deb")
+    ] == [true, false, false]
+    error_message = "The old package is not the builders' alone."
+  }
+}
+
 run "bad_values_are_refused" {
   command = plan
 

@@ -247,6 +247,19 @@ def host_states(gateway: Machine) -> list[str]:
     return [host["state"] for host in json.loads(lamina(gateway, "host", "ls", "--json"))]
 
 
+def survive_a_slow_failing_drain(host: Machine, on_ec2: dict[str, str]) -> None:
+    """The group must hear heartbeats, and no word that the host may go."""
+    stub = host.root / "usr/local/bin/lamina"
+    stub.write_text('#!/bin/sh\necho "$*" >"$0.arguments"; sleep 1; exit 1\n')
+    stub.chmod(0o755)
+    host.configure(heartbeat_seconds=0.1)
+    before, path = len(Lifecycle.actions), f"{stub.parent}:{os.environ['PATH']}"
+    host.step("retire", "the drain failed", PATH=path, **on_ec2)
+    assert stub.with_suffix(".arguments").read_text() == "host drain --deadline 30m --wait\n"
+    told = {action["Action"] for action in Lifecycle.actions[before:]}
+    assert told == {"RecordLifecycleActionHeartbeat"}, told
+
+
 def operate(machines: dict[str, Machine], lifecycle: str) -> None:
     host, gateway = machines["host"], machines["gateway"]
     on_ec2 = {
@@ -268,13 +281,14 @@ def operate(machines: dict[str, Machine], lifecycle: str) -> None:
     host.step("retire", **on_ec2)
     assert host_states(gateway) == ["ready"]
     Lifecycle.metadata["autoscaling/target-lifecycle-state"] = "Terminated"
+    survive_a_slow_failing_drain(host, on_ec2)
     host.step("retire", **on_ec2)
     until(lambda: host_states(gateway) == ["drained"], "the host to be drained")
 
     completed = [
         (action["AutoScalingGroupName"], action["LifecycleHookName"])
         for action in Lifecycle.actions
-        if action["LifecycleActionResult"] == "CONTINUE"
+        if action.get("LifecycleActionResult") == "CONTINUE"
     ]
     joined = [(f"lamina-{service}", "join") for service in SERVICES]
     assert completed == [*joined, ("lamina-host", "retire")], completed

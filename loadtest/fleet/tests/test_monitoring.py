@@ -42,6 +42,12 @@ class Files(unittest.TestCase):
         self.assertEqual(names("alertname:", (FOLDER / "alerts.test.yml").read_text()), alerts)
         self.assertEqual(names("###", (CHECKOUT / "docs/runbook.md").read_text()), alerts)
 
+    def test_the_outcomes_that_alert_are_reasons_of_the_api(self) -> None:
+        (outcomes,) = re.findall(r'outcome=~"([^"]*)"', ALERTS)
+        reasons = re.findall(r'= "([A-Z_]+)"', (CHECKOUT / "proto/src/reason.rs").read_text())
+        # That is the outcome of a failure with no reason.
+        self.assertEqual(set(outcomes.split("|")) - set(reasons), {"FAILED"})
+
     def test_promtool_accepts_the_dashboards_queries(self) -> None:
         rules = [{"record": f"query:{n}", "expr": it} for n, it in enumerate(dashboard_queries())]
         with scratch() as folder:

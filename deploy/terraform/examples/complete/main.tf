@@ -14,6 +14,8 @@ module "lamina" {
   secret_arns = var.secret_arns
   dns         = var.dns
 
+  builder_package = var.builder_package
+
   vpc_id       = aws_vpc.this.id
   client_cidrs = [local.cidr]
   # Taken from the associations, so that no machine boots before it has a route.

@@ -18,6 +18,12 @@ variable "package" {
   type        = object({ url = string, sha256 = string })
 }
 
+variable "builder_package" {
+  description = "The last `package`, while hosts are being upgraded."
+  type        = object({ url = string, sha256 = string })
+  default     = null
+}
+
 variable "crosvm" {
   description = "Where your crosvm program is, and its SHA-256."
   type        = object({ url = string, sha256 = string })

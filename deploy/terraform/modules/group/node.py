@@ -115,7 +115,7 @@ class Node:
         )
         while drain.returncode is None:
             try:
-                drain.wait(HEARTBEAT_SECONDS)
+                drain.wait(self.config.get("heartbeat_seconds", HEARTBEAT_SECONDS))
             except subprocess.TimeoutExpired:
                 self.heartbeat("retire")
         if drain.returncode:
