@@ -13,6 +13,9 @@ use crate::{
     Blob, ChunkId, ChunkList, Error, Publisher, Result, Scope, backend::PARALLEL_REQUESTS, key::Key,
 };
 
+/// Chunks are synced in batches of at least so many as they come, which leaves little for the end.
+const SYNC_BATCH: usize = 32;
+
 /// Cuts what is written to it into chunks, and stores those that the store lacks.
 ///
 /// Every call blocks, so it belongs on a blocking thread. Chunks are hashed, compressed and sent
@@ -26,6 +29,8 @@ pub struct BlobWriter {
     chunker: Chunker,
     in_flight: VecDeque<(AbortOnDropHandle<Result<ChunkId>>, u32)>,
     stored: Vec<(ChunkId, u32)>,
+    unsynced: Vec<Key>,
+    syncing: Option<AbortOnDropHandle<Result<()>>>,
     failure: Option<Error>,
 }
 
@@ -40,6 +45,8 @@ impl BlobWriter {
             chunker,
             in_flight,
             stored,
+            unsynced: Vec::new(),
+            syncing: None,
             failure: None,
         }
     }
@@ -67,13 +74,13 @@ impl BlobWriter {
         self.stored.rotate_left(body_chunks);
 
         let list = ChunkList::new(std::mem::take(&mut self.stored));
-        let (publisher, scope) = (self.publisher.clone(), self.scope.clone());
-        self.wait(self.spawn(async move {
-            let id = publisher.put_chunk(&scope, list.encode().into()).await?;
-            let ids = list.iter().map(|chunk| chunk.id).chain([id]);
-            publisher.store().backend.sync(ids.map(|id| Key::chunk(&scope, id)).collect()).await?;
-            Ok(Blob { scope, id: (*id.as_bytes()).into(), size: list.blob_size() })
-        }))
+        let (publisher, scope, bytes) = (self.publisher.clone(), self.scope.clone(), list.encode());
+        let id =
+            self.wait(self.spawn(async move { publisher.put_chunk(&scope, bytes.into()).await }))?;
+        self.unsynced.push(Key::chunk(&self.scope, id));
+        self.begin_sync()?;
+        self.end_sync()?;
+        Ok(Blob { scope: self.scope, id: (*id.as_bytes()).into(), size: list.blob_size() })
     }
 
     fn push(&mut self, bytes: &[u8]) -> Result<usize> {
@@ -87,6 +94,10 @@ impl BlobWriter {
         }
         let Some(chunk) = chunk else { return Ok(()) };
         self.settle(PARALLEL_REQUESTS - 1)?;
+        let is_idle = self.syncing.as_ref().is_none_or(AbortOnDropHandle::is_finished);
+        if is_idle && self.unsynced.len() >= SYNC_BATCH {
+            self.begin_sync()?;
+        }
         let size = u32::try_from(chunk.len()).expect("the chunker bounds its chunks");
         let (publisher, scope) = (self.publisher.clone(), self.scope.clone());
         let task = self.spawn(async move { publisher.put_chunk(&scope, chunk).await });
@@ -99,10 +110,22 @@ impl BlobWriter {
         while self.in_flight.len() > allowed
             && let Some((task, size)) = self.in_flight.pop_front()
         {
-            let id = self.wait(task).inspect_err(|error| self.failure = Some(error.clone()))?;
+            let id = self.wait(task)?;
             self.stored.push((id, size));
+            self.unsynced.push(Key::chunk(&self.scope, id));
         }
         Ok(())
+    }
+
+    fn begin_sync(&mut self) -> Result<()> {
+        self.end_sync()?;
+        let (publisher, keys) = (self.publisher.clone(), std::mem::take(&mut self.unsynced));
+        self.syncing = Some(self.spawn(async move { publisher.store().backend.sync(keys).await }));
+        Ok(())
+    }
+
+    fn end_sync(&mut self) -> Result<()> {
+        self.syncing.take().map_or(Ok(()), |task| self.wait(task))
     }
 
     fn spawn<T: Send + 'static>(
@@ -112,9 +135,12 @@ impl BlobWriter {
         AbortOnDropHandle::new(self.runtime.spawn(work.instrument(self.span.clone())))
     }
 
-    fn wait<T>(&self, task: AbortOnDropHandle<Result<T>>) -> Result<T> {
+    fn wait<T>(&mut self, task: AbortOnDropHandle<Result<T>>) -> Result<T> {
         block_on(task)
-            .map_err(|error| Error::unavailable(self.publisher.store().location(), error))?
+            .unwrap_or_else(|error| {
+                Err(Error::unavailable(self.publisher.store().location(), error))
+            })
+            .inspect_err(|error| self.failure = Some(error.clone()))
     }
 }
 

@@ -1,7 +1,7 @@
 //! A blob's file, from sparse to whole.
 //!
 //! Several processes may fill one at once, since they all write the same verified bytes. A chunk is
-//! marked present after it is written, and nothing is synced until the end. So the marks are true
+//! marked present after it is written, not after it is synced. So the marks are true
 //! for as long as the page cache lasts: they carry the ID of the boot that wrote them, and after
 //! any other boot the marked chunks are hashed again.
 
@@ -12,13 +12,16 @@ use std::{
     ops::Range,
     os::unix::fs::{FileExt, MetadataExt, PermissionsExt},
     path::Path,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use lamina_blobstore::{Chunk, ChunkId, ChunkList};
 use rustix::fs::{Advice, fadvise};
 
-use crate::{entry::Entry, error::if_found};
+use crate::{entry::Entry, error::if_found, lock};
 
 /// The presence file is a boot ID, then one byte for each chunk.
 const BOOT_ID_SIZE: usize = 36;
@@ -34,6 +37,8 @@ pub(crate) struct BlobFile {
     /// No earlier attempt had left anything.
     is_new: bool,
     lost_chunks: AtomicBool,
+    /// Linux takes a file's writes one at a time, and would have the others spin meanwhile.
+    writing: Mutex<()>,
 }
 
 impl BlobFile {
@@ -54,6 +59,7 @@ impl BlobFile {
                 present: None,
                 is_new: false,
                 lost_chunks: false.into(),
+                writing: Mutex::default(),
             });
         }
 
@@ -75,6 +81,7 @@ impl BlobFile {
             present: Some(present),
             is_new: found.is_none(),
             lost_chunks: false.into(),
+            writing: Mutex::default(),
         })
     }
 
@@ -103,7 +110,9 @@ impl BlobFile {
     /// Adds a chunk whose bytes have been verified.
     pub fn put(&self, index: usize, bytes: &[u8]) -> io::Result<()> {
         let Some(present) = &self.present else { return Ok(()) };
+        let turn = lock(&self.writing);
         self.data.write_all_at(bytes, self.chunks[index].offset)?;
+        drop(turn);
         // The pages are dirty, so this only starts their write, which shortens the final sync.
         self.advise_unneeded(index)?;
         present.write_all_at(&[PRESENT], (BOOT_ID_SIZE + index) as u64)
@@ -148,7 +157,7 @@ impl BlobFile {
 
     /// Linux reports a failed write once, and then takes its pages for written. So after one, the
     /// chunks are checked against the disk itself.
-    fn sync(&self) -> io::Result<()> {
+    pub fn sync(&self) -> io::Result<()> {
         let Err(error) = self.data.sync_data() else { return Ok(()) };
         fadvise(&self.data, 0, None, Advice::DontNeed)?;
         self.lost_chunks.store(self.drop_damaged()?, Ordering::Relaxed);

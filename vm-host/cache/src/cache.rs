@@ -18,6 +18,8 @@ use crate::{Config, Error, Result, blob_file::BlobFile, blocking, entry::Entry, 
 const PARALLEL_CHUNKS: usize = 32;
 /// Each fetch is parallel in itself, so this only keeps small layers from waiting their turn.
 const PARALLEL_BLOBS: usize = 8;
+/// Syncing after so many chunks, while others arrive, leaves little to wait for at the end.
+const SYNC_EVERY: usize = 64;
 const TURN_POLL: Duration = Duration::from_millis(50);
 
 /// How far the fetch of a blob has come.
@@ -132,8 +134,13 @@ impl Cache {
             let mut done = filler.with_file(BlobFile::present_bytes).await?;
             report(done);
             let fills = stream::iter(missing).map(|index| async move {
-                let _slot = self.slots.acquire().await;
-                filler.fill(index).await.map(|()| filler.chunks()[index].size)
+                let slot = self.slots.acquire().await;
+                filler.fill(index).await?;
+                drop(slot);
+                if (index + 1) % SYNC_EVERY == 0 {
+                    filler.with_file(BlobFile::sync).await?;
+                }
+                Ok::<_, Error>(filler.chunks()[index].size)
             });
             let mut fills = fills.buffer_unordered(PARALLEL_CHUNKS);
             while let Some(size) = fills.try_next().await? {
