@@ -75,7 +75,9 @@ def bucket(ports: Sequence[int] = ()) -> Iterator[Bucket]:
         (folder / "users.json").write_text(json.dumps({"identities": USERS}))
         # It would leave its logs in the common temporary folder.
         env["TMPDIR"] = str(folder)
-        server = subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.DEVNULL)
+        server = subprocess.Popen(
+            command, cwd=folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
         try:
             made = Bucket(ports[0])
             insist(made, "")

@@ -14,7 +14,10 @@ mod tree;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{
+    CommandFactory, Parser,
+    error::{ContextKind, ContextValue},
+};
 
 use crate::commands::Cli;
 
@@ -24,13 +27,27 @@ fn main() -> ExitCode {
         Ok(cli) => cli
             .run()
             .unwrap_or_else(|error| failure::report(&error, own_failure_status(failure::FAILED))),
-        Err(usage) => {
+        Err(mut usage) => {
+            suggest_group(&mut usage);
             // With its output gone there is nowhere left to complain.
             let _ = usage.print();
             if usage.use_stderr() { own_failure_status(failure::USAGE) } else { 0 }
         }
     };
     status.into()
+}
+
+/// Docker has `pull` and `exec` at the top, where we have `image pull` and `sandbox exec`.
+fn suggest_group(usage: &mut clap::Error) {
+    let Some(ContextValue::String(typed)) = usage.get(ContextKind::InvalidSubcommand) else {
+        return;
+    };
+    let cli = Cli::command();
+    let groups = cli.get_subcommands().filter(|group| group.find_subcommand(typed).is_some());
+    let meant = Vec::from_iter(groups.map(|group| format!("lamina {} {typed}", group.get_name())));
+    if !meant.is_empty() {
+        usage.insert(ContextKind::SuggestedSubcommand, ContextValue::Strings(meant));
+    }
 }
 
 /// Where a status is a guest command's, ours must not be taken for one of its usual ones.

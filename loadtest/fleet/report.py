@@ -46,12 +46,12 @@ class Report:
             f"Requests: {len(self.requests)}, of which {failed} failed",
             f"Errors: {listing(self.errors)}",
             f"Retries: {listing(self.retries)}",
-            f"Sandboxes by host: {listing(self.hosts)}",
+            f"Sandboxes by host ID: {listing(self.hosts)}",
             f"Left behind: {'unknown' if self.left_behind is None else len(self.left_behind)}",
         ]
         for name, shares in self.hit_rates.items():
             percents = {part: f"{share:.0%}" for part, share in shares.items()}
-            lines.append(f"{name.capitalize()}: {listing(percents)}")
+            lines.append(f"{name.capitalize()} by {SHARES[name][1]}: {listing(percents)}")
         return "\n".join(lines)
 
 

@@ -29,6 +29,7 @@ def leave(_signal: int, _frame: FrameType | None) -> None:
     # A second Ctrl-C must not cut the cleaning short.
     for ending in ENDINGS:
         signal.signal(ending, signal.SIG_IGN)
+    print("\nRemoving the fleet.", flush=True)
     sys.exit(0)
 
 

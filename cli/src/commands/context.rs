@@ -14,6 +14,7 @@ use crate::{
 pub enum Command {
     /// Give a name to a service and to who you are there, in place of any context of that name
     Set {
+        /// What to call it
         name: String,
         #[command(flatten)]
         target: Context,
@@ -40,10 +41,7 @@ impl Command {
             }),
             Self::Use { name } => Contexts::change(|contexts| {
                 contexts.current = contexts.get(&name)?.map(|_| name);
-                let overrides = ["LAMINA_CONTEXT", "LAMINA_SERVER", "LAMINA_HOME"];
-                if let Some(set) = overrides.into_iter().find(|name| variable(name).is_some()) {
-                    notice(&format!("warning: {set} is set, and outranks the current context"));
-                }
+                warn_of_override();
                 Ok(())
             }),
             Self::Ls { format } => list(&Contexts::load()?, format),
@@ -59,7 +57,15 @@ impl Command {
     }
 }
 
+fn warn_of_override() {
+    let overrides = ["LAMINA_CONTEXT", "LAMINA_SERVER", "LAMINA_HOME"];
+    if let Some(set) = overrides.into_iter().find(|name| variable(name).is_some()) {
+        notice(&format!("warning: {set} is set, and outranks the current context"));
+    }
+}
+
 fn list(contexts: &Contexts, format: Format) -> Result<()> {
+    warn_of_override();
     let current = contexts.current.as_deref().unwrap_or(LOCAL);
     let named =
         contexts.named.iter().map(|(name, it)| (&**name, Some(&it.server), it.tenant.as_ref()));

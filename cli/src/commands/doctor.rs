@@ -21,6 +21,7 @@ type Finding = Result<String, String>;
 pub async fn run(context: Option<Context>) -> Result<u8> {
     let (home, machine, server) =
         (Home::locate()?, Machine::probe(), find_server(context.as_ref()).await?);
+    let is_elsewhere = context.is_some();
     let service = Client::with(context, async |client| {
         Ok(client
             .images()
@@ -43,17 +44,27 @@ pub async fn run(context: Option<Context>) -> Result<u8> {
     };
     let emulated =
         |why| format!("{why}; guests are emulated, which is slow and no security boundary");
-    let findings = [
+    let mut findings = vec![
         ("service", service.map(|_| described)),
         ("guest kernel", kernel),
         ("KVM", machine.kvm.map(|()| "/dev/kvm".to_owned()).map_err(emulated)),
         ("crosvm", program(machine.crosvm, "not on PATH; QEMU is used instead")),
         ("QEMU", program(machine.qemu, "not on PATH; install qemu-system-x86")),
-        ("virtiofsd", program(machine.virtiofsd, "not found; -v and --upper dir need it")),
+        (
+            "virtiofsd",
+            program(
+                machine.virtiofsd,
+                "not found; -v and --upper dir need it; try `cargo install --locked virtiofsd`",
+            ),
+        ),
         ("mke2fs", program(machine.mke2fs, "not found; --upper disk needs e2fsprogs")),
         ("filtered network", filtered_network()),
     ];
-    let rows = findings.map(|(name, finding)| {
+    if is_elsewhere {
+        // What this machine has says nothing of that one.
+        findings.truncate(1);
+    }
+    let rows = findings.into_iter().map(|(name, finding)| {
         let verdict = if finding.is_ok() { "yes" } else { "no" };
         [name.to_owned(), verdict.to_owned(), finding.unwrap_or_else(|lack| lack)]
     });

@@ -35,7 +35,7 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
         /// How long its sandboxes may go on running [default: 1h, or what is left of a drain]
-        #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+        #[arg(long, value_name = "TIME", value_parser = values::duration)]
         deadline: Option<prost_types::Duration>,
         /// Return only once none of its sandboxes runs
         #[arg(long)]

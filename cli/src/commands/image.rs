@@ -29,7 +29,7 @@ pub enum Command {
     },
     /// Describe an image, as JSON
     Inspect {
-        /// The image's name or digest
+        /// The image's name or whole digest
         image: String,
         /// Accepted for likeness to `ls`
         #[arg(long, hide = true)]
@@ -43,7 +43,7 @@ pub enum Command {
     },
     /// Send an image to a registry, then print its digest
     Push {
-        /// The image's name or digest
+        /// The image's name or whole digest
         image: String,
         /// The registry reference to push to [default: the image's name]
         destination: Option<String>,

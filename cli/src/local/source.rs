@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -34,7 +34,13 @@ impl Source {
         let found = PREFIXES
             .into_iter()
             .find_map(|(prefix, format)| Some((format, name.strip_prefix(prefix)?)));
-        let Some((format, rest)) = found else { return Ok(None) };
+        let Some((format, rest)) = found else {
+            ensure!(
+                !name.starts_with(['.', '/']),
+                "{name} is a path; put oci:, oci-archive: or docker-archive: before it"
+            );
+            return Ok(None);
+        };
         // Both the path and the tag may hold colons, so the longest path that exists wins.
         let with_tag =
             rest.rmatch_indices(':').map(|(colon, _)| (&rest[..colon], Some(&rest[colon + 1..])));

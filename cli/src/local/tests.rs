@@ -31,6 +31,7 @@ fn paths_and_tags_may_both_hold_colons() {
     assert_eq!(parse("oci", &path, ""), expected(None));
     assert_eq!(parse("oci", &path, ":localhost:5000/x:1"), expected(Some("localhost:5000/x:1")));
     assert_eq!(Source::parse("alpine:3").unwrap(), None);
+    assert!(Source::parse("./layout").unwrap_err().to_string().contains("put oci:"));
     assert!(Source::parse(&format!("oci:{}/missing:1", root.path().display())).is_err());
 }
 

@@ -104,6 +104,8 @@ fn a_dead_registry_store_or_server_is_named() {
     home.lamina(&["sandbox", "ls"])
         .env("LAMINA_SERVER", &server)
         .fails(1, &format!("cannot talk to the server at {server}"));
+    let report = home.lamina(&["doctor"]).env("LAMINA_SERVER", &server).fails(1, "").stdout;
+    assert!(report.contains(&server) && !report.contains("QEMU"), "{report}");
 
     let home = S3::use_at(&address, home);
     home.run(&[], &home.busybox(), "true").fails(125, "STORE_UNAVAILABLE").expect(125, S3::STORE);
@@ -168,4 +170,5 @@ fn a_wrong_flag_is_not_taken_for_the_commands_status() {
     home.run(&["--memory", "lots"], "image", "true").fails(125, "expected a size");
     home.lamina(&["sandbox", "exec", "--nonsense"]).fails(125, "--nonsense");
     home.lamina(&["sandbox", "ls", "--nonsense"]).fails(2, "--nonsense");
+    home.lamina(&["pull", "image"]).fails(2, "lamina image pull");
 }

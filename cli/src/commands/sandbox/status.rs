@@ -146,7 +146,7 @@ impl Usage {
         }
         let guest = [
             ("CPU time", format!("{:.2} s", json::seconds(usage.cpu_time).unwrap_or_default())),
-            ("memory", words::size(usage.memory_bytes)),
+            ("commands' memory", words::size(usage.memory_bytes)),
             ("kills for memory", usage.oom_kills.to_string()),
             ("tasks", usage.tasks.to_string()),
             ("upper", words::size(usage.upper_bytes)),
