@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, ErrorKind::NotFound, Write},
+    io::{self, ErrorKind::NotFound, Read, Write},
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
@@ -18,6 +18,8 @@ use crate::{Error, Result, key::Key};
 /// Where objects are written before they get their names.
 const STAGING: &str = "staging";
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+/// What is this large is on its way into a host's cache, and should not be in memory twice.
+const BULK_BYTES: usize = 256 << 10;
 
 #[derive(Debug)]
 pub(crate) struct Folder {
@@ -44,7 +46,12 @@ impl Folder {
     }
 
     pub fn get(&self, key: &Key) -> io::Result<Option<Bytes>> {
-        Ok(if_found(fs::read(self.path(key)))?.map(Bytes::from))
+        let Some(mut file) = if_found(File::open(self.path(key)))? else { return Ok(None) };
+        let mut bytes = Vec::new();
+        if file.read_to_end(&mut bytes)? >= BULK_BYTES {
+            fadvise(&file, 0, None, Advice::DontNeed)?;
+        }
+        Ok(Some(bytes.into()))
     }
 
     pub fn get_tagged(&self, key: &Key) -> io::Result<Option<(Bytes, Tag)>> {

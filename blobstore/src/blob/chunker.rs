@@ -5,7 +5,9 @@
 //! highest fingerprint wins. Two streams that share a run of blocks soon agree on the winners, and
 //! sizes stay in a narrow band, which keeps down what a page fault has to wait for.
 
-use bytes::Bytes;
+use std::{collections::VecDeque, mem};
+
+use bytes::{Bytes, BytesMut};
 
 const BLOCK: usize = 4096;
 const MIN_CHUNK: usize = 384 << 10;
@@ -13,7 +15,9 @@ const MAX_CHUNK: usize = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Chunker {
-    pending: Vec<u8>,
+    pending: BytesMut,
+    /// Chunks that were given out, oldest first. Reusing them saves a page fault for each block.
+    spent: VecDeque<Bytes>,
 }
 
 impl Chunker {
@@ -22,22 +26,31 @@ impl Chunker {
     pub fn push(&mut self, bytes: &[u8]) -> (usize, Option<Bytes>) {
         let room = MAX_CHUNK - self.pending.len();
         let taken = room.min(bytes.len());
-        self.pending.reserve_exact(room);
+        self.pending.reserve(room);
         self.pending.extend_from_slice(&bytes[..taken]);
         if taken < room {
             return (taken, None);
         }
         let rank = |&end: &usize| fingerprint(&self.pending[end - BLOCK..end]);
         let end = (MIN_CHUNK..=MAX_CHUNK).step_by(BLOCK).max_by_key(rank).unwrap_or(MAX_CHUNK);
-        let mut rest = Vec::with_capacity(MAX_CHUNK);
+        let mut rest = self.empty_buffer();
         rest.extend_from_slice(&self.pending[end..]);
         self.pending.truncate(end);
-        (taken, Some(std::mem::replace(&mut self.pending, rest).into()))
+        let chunk = mem::replace(&mut self.pending, rest).freeze();
+        self.spent.push_back(chunk.clone());
+        (taken, Some(chunk))
+    }
+
+    fn empty_buffer(&mut self) -> BytesMut {
+        let free = self.spent.pop_front_if(|oldest| oldest.is_unique());
+        let mut buffer = free.map_or_else(|| BytesMut::with_capacity(MAX_CHUNK), BytesMut::from);
+        buffer.clear();
+        buffer
     }
 
     /// Ends the current chunk here.
     pub fn cut(&mut self) -> Option<Bytes> {
-        (!self.pending.is_empty()).then(|| std::mem::take(&mut self.pending).into())
+        (!self.pending.is_empty()).then(|| mem::take(&mut self.pending).freeze())
     }
 }
 
