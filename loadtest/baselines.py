@@ -101,8 +101,10 @@ class Baseline:
 
 def find_virtiofsd() -> str | None:
     """Never the one that `make test` builds, which is not optimised."""
+    packaged = ["/usr/libexec/virtiofsd"]
     # The older server in C needs root.
-    packaged = ["/usr/libexec/virtiofsd", *["/usr/lib/qemu/virtiofsd"] * (os.geteuid() == 0)]
+    if os.geteuid() == 0:
+        packaged.append("/usr/lib/qemu/virtiofsd")
     found = filter(None, map(shutil.which, [*packaged, "virtiofsd"]))
     return next((path for path in found if not path.endswith("/lamina/dev/bin/virtiofsd")), None)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from baselines import Disks, Qemu
 from footprint import cached, field, files_in, mappings, memory, memory_files, processes_under
-from home import Home
+from home import Home, Sandbox
 from layouts import marker
 
 IMAGES = {"left": [marker("left")], "right": [marker("right")]}
@@ -73,12 +73,16 @@ def full_of_sandboxes(home: Home, count: int, burst: bool) -> Iterator[FullHost]
     with ExitStack() as held:
         no_fill = {"LAMINA_HOST_CACHE__FILL_RATE": "0B"} if burst else {}
         daemon = held.enter_context(home.daemon(**no_fill))
-        images = islice(cycle(IMAGES), count)
-        started = (held.enter_context(home.sandbox(image, "--vmm=qemu")) for image in images)
-        sandboxes = list(started) if burst else []
+        images = list(islice(cycle(IMAGES), count))
+
+        def start(image: str) -> Sandbox:
+            return held.enter_context(home.sandbox(image, "--vmm=qemu"))
+
+        sandboxes = [start(image) for image in images] if burst else []
         readings, in_guests = [], 0
-        for number in range(count):
-            sandboxes += islice(started, 1)
+        for number, image in enumerate(images):
+            if not burst:
+                sandboxes.append(start(image))
             in_guests += page_cache(home.shell(sandboxes[number], READ_ALL))
             vmms = [sandbox.vmm_pid for sandbox in sandboxes]
             ours = {daemon: "daemon"} | {
