@@ -41,7 +41,7 @@ async fn round(core: &Core) -> Census {
     let builders = core.builders.members().await;
     let builders = join_all(builders.iter().map(|builder| async { check(builder).await.is_ok() }));
     let (builders, ()) = tokio::join!(builders, core.hosts.check_patiently());
-    let hosts = core.hosts.all().iter().map(|host| host.is_up()).collect();
+    let hosts = core.hosts.listed().iter().map(|host| host.is_up()).collect();
     [(Peer::Host, hosts), (Peer::Builder, builders)]
 }
 

@@ -75,6 +75,14 @@ impl Cluster {
         sandbox
     }
 
+    /// Has discovery give these hosts alone.
+    fn list_hosts(&self, indices: &[usize]) {
+        let sockets = indices.iter().map(|&index| self.machines[index].socket("host"));
+        let draft = self.base.scratch("hosts.draft");
+        fs::write(&draft, Vec::from_iter(sockets).join("\n")).unwrap();
+        fs::rename(draft, self.base.scratch("hosts")).unwrap();
+    }
+
     fn kill_host(&mut self, index: usize) {
         self.hosts[index] = None;
     }

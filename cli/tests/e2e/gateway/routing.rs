@@ -83,18 +83,39 @@ async fn lists_and_watches_cover_the_hosts_and_name_those_that_are_down() {
     assert_eq!(cluster.host_list()[1]["state"], "unreachable");
     cluster.lamina(&["image", "inspect", "app"]).ok();
 
-    // Neither a host that is down nor one that discovery has dropped has lost its sandboxes.
-    cluster.lamina(&["sandbox", "inspect", &second]).fails(1, "HOST_UNAVAILABLE");
-    let (list, listed) =
-        (cluster.base.scratch("hosts"), fs::read(cluster.base.scratch("hosts")).unwrap());
-    fs::write(&list, cluster.machines[0].socket("host")).unwrap();
-    eventually("the host is dropped", || cluster.host_list()[1].is_null());
     cluster.lamina(&["sandbox", "inspect", &second]).fails(1, "HOST_UNAVAILABLE");
 
+    // Schedulers drop a dead host from discovery, which does not make its sandboxes gone.
+    cluster.list_hosts(&[0]);
+    let dropped = "discovery no longer lists the host";
+    eventually("the host is dropped", || cluster.host_list()[1]["failure"] == dropped);
+    cluster.lamina(&["sandbox", "ls"]).fails(1, left_out);
+    cluster
+        .lamina(&["sandbox", "inspect", &second])
+        .fails(1, "HOST_UNAVAILABLE")
+        .expect(1, dropped);
+
     cluster.machines[1].lamina(&["sandbox", "rm", "-f", &second]).ok();
+    cluster.list_hosts(&[0, 1]);
     cluster.start_host(1);
-    fs::write(&list, listed).unwrap();
     watch.wait_for(&format!("{second} deleted"));
+
+    // One that leaves empty is not missed.
+    assert_eq!(cluster.host_list()[1]["used"]["sandboxes"], 0);
+    cluster.list_hosts(&[0]);
+    eventually("the host is forgotten", || cluster.host_list()[1].is_null());
+    assert_eq!(cluster.lamina(&["sandbox", "ls", "-q"]).ok(), first);
+}
+
+#[test]
+fn a_host_that_discovery_has_dropped_is_forgotten_once_it_is_lost() {
+    let cluster = Cluster::start(&[("LAMINA_GATEWAY_LOST_AFTER", "15s")]);
+    cluster.import("app", &[]);
+    let sandbox = cluster.create_on(1, &[], "app");
+    cluster.list_hosts(&[0]);
+    eventually("the host is forgotten", || cluster.host_list()[1].is_null());
+    assert_eq!(cluster.lamina(&["sandbox", "ls", "-q"]).ok(), "");
+    sandbox.command("inspect", &[]).fails(1, "SANDBOX_NOT_FOUND");
 }
 
 #[test]

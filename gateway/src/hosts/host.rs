@@ -1,0 +1,87 @@
+//! A host as a gateway saw it at one moment.
+
+use std::sync::Arc;
+
+use lamina_blobstore::HostId;
+use lamina_proto::{
+    inner::v1::Report,
+    v1::{self, host::State},
+};
+use lamina_service::{Connection, Member, access::Caller};
+
+#[derive(Clone)]
+pub(crate) struct Host {
+    /// Unknown until it has answered once.
+    pub id: Option<HostId>,
+    pub report: Report,
+    pub member: Arc<Member>,
+    pub(super) contact: Contact,
+    /// Each of this gateway's creates on the host holds a further reference.
+    pub(super) creates: Arc<Arc<()>>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Contact {
+    Unasked,
+    Up,
+    Down(String),
+    /// Discovery has dropped it. Its address may be another's by now, so it is not checked.
+    Delisted,
+}
+
+impl Host {
+    pub(super) fn new(member: Arc<Member>) -> Self {
+        let (id, report, creates) = Default::default();
+        Self { id, report, member, contact: Contact::Unasked, creates }
+    }
+
+    /// Counts among [`Self::creates`] until it is dropped.
+    pub fn begin_create(&self) -> Arc<()> {
+        Arc::clone(&*self.creates)
+    }
+
+    pub fn creates(&self) -> u64 {
+        Arc::strong_count(&*self.creates) as u64 - 1
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.contact == Contact::Up
+    }
+
+    pub(super) fn is_listed(&self) -> bool {
+        self.contact != Contact::Delisted
+    }
+
+    pub(super) fn has_sandboxes(&self) -> bool {
+        let used = self.report.host.as_ref().and_then(|host| host.used);
+        used.is_some_and(|used| used.sandboxes > 0)
+    }
+
+    /// Its name, or its address until that is known.
+    pub fn name(&self) -> &str {
+        self.report.host.as_ref().map_or(&self.member.address, |host| &host.name)
+    }
+
+    pub fn connection(&self, caller: &Caller) -> Connection {
+        self.member.connection.for_caller(caller)
+    }
+
+    pub(super) fn failure(&self) -> Option<&str> {
+        match &self.contact {
+            Contact::Unasked => Some("the host has not been asked yet"),
+            Contact::Up => None,
+            Contact::Down(why) => Some(why),
+            Contact::Delisted => Some("discovery no longer lists the host"),
+        }
+    }
+
+    pub fn describe(&self) -> v1::Host {
+        let mut host = self.report.host.clone().unwrap_or_default();
+        host.address.clone_from(&self.member.address);
+        if let Some(failure) = self.failure() {
+            host.set_state(State::Unreachable);
+            host.failure = failure.into();
+        }
+        host
+    }
+}

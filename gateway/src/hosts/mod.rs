@@ -1,0 +1,166 @@
+//! What a gateway knows of its hosts: where each is, and what it last reported.
+
+mod host;
+mod roster;
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use lamina_blobstore::HostId;
+use lamina_proto::{
+    Reason,
+    inner::v1::{GetReportRequest, placement_service_client::PlacementServiceClient},
+};
+use lamina_service::Pool;
+use tokio::time::{Instant, timeout};
+use tonic::Status;
+
+pub(crate) use self::host::Host;
+use self::{host::Contact, roster::Roster};
+use crate::health::{self, promptly};
+
+/// How many hosts one call, or one round of checks, asks at once.
+pub(crate) const FAN_OUT: usize = 64;
+
+/// How long a caller waits to see whether hosts that were down are back.
+const GLANCE: Duration = Duration::from_secs(1);
+
+/// Where a host's ID leads.
+pub(crate) enum Whereabouts {
+    At(Arc<Host>),
+    /// It does not answer, or discovery does not list it. This is what to tell the caller.
+    Away(Status),
+    /// It has been silent for `lost_after`.
+    Lost,
+}
+
+pub(crate) struct Hosts {
+    pub pool: Pool,
+    lost_after: Duration,
+    roster: Mutex<Roster>,
+    /// When the last look for hosts that are new or down began.
+    caught_up: tokio::sync::Mutex<Instant>,
+}
+
+impl Hosts {
+    pub fn new(pool: Pool, lost_after: Duration) -> Self {
+        Self { pool, lost_after, roster: Mutex::default(), caught_up: Instant::now().into() }
+    }
+
+    /// Each host once, though it may have several addresses, in order of ID.
+    pub fn all(&self) -> Vec<Arc<Host>> {
+        let mut hosts: Vec<_> = self.roster().hosts().cloned().collect();
+        hosts.sort_by_key(|host| (host.id, !host.is_up(), !host.is_listed()));
+        hosts.dedup_by(|later, first| later.id.is_some() && later.id == first.id);
+        hosts
+    }
+
+    /// Leaves out those that discovery has dropped.
+    pub fn listed(&self) -> Vec<Arc<Host>> {
+        self.all().into_iter().filter(|host| host.is_listed()).collect()
+    }
+
+    pub async fn locate(&self, id: HostId) -> Whereabouts {
+        let find = || {
+            let roster = self.roster();
+            let places = roster.hosts().filter(|host| host.id == Some(id));
+            places.max_by_key(|host| (host.is_up(), host.is_listed())).cloned()
+        };
+        let is_overdue = || self.roster().silence_of(id) >= self.lost_after;
+        match find() {
+            Some(host) if host.is_up() => return Whereabouts::At(host),
+            Some(host) if host.is_listed() && !is_overdue() => self.check_one(&host).await,
+            _ => self.catch_up().await,
+        }
+        // A gateway that reaches no host at all is more likely at fault itself.
+        let is_lost = || is_overdue() && self.all().iter().any(|host| host.is_up());
+        let why = match find() {
+            Some(host) if host.is_up() => return Whereabouts::At(host),
+            _ if is_lost() => return Whereabouts::Lost,
+            host => host.and_then(|host| host.failure().map(str::to_owned)),
+        };
+        let why = why.unwrap_or_else(|| format!("this gateway has not found the host {id}"));
+        Whereabouts::Away(Reason::HostUnavailable.status(why))
+    }
+
+    /// The host that an admin means, by its ID, name or address.
+    pub async fn named(&self, text: &str) -> tonic::Result<Arc<Host>> {
+        if text.is_empty() {
+            return Err(Reason::InvalidRequest.status("a gateway has many hosts, so name one"));
+        }
+        let find = || {
+            let (id, mut hosts) = (text.parse().ok(), self.listed());
+            hosts.retain(|it| {
+                (id.is_some() && it.id == id) || [it.name(), &it.member.address].contains(&text)
+            });
+            hosts
+        };
+        if find().is_empty() {
+            self.catch_up().await;
+        }
+        match &find()[..] {
+            [host] => Ok(host.clone()),
+            [] => Err(Reason::HostNotFound.status(format!("discovery lists no host {text:?}"))),
+            _ => Err(Reason::InvalidRequest
+                .status(format!("several hosts are named {text:?}; use an ID"))),
+        }
+    }
+
+    /// Renews every report, for a caller who waits.
+    pub async fn check_all(&self) {
+        self.check(|_| true, GLANCE).await;
+    }
+
+    pub async fn check_patiently(&self) {
+        self.check(|_| true, Duration::MAX).await;
+    }
+
+    /// Looks for hosts that are new or have come back. Callers that wait together share one look.
+    pub async fn catch_up(&self) {
+        let asked = Instant::now();
+        let mut began = self.caught_up.lock().await;
+        if *began <= asked {
+            let now = Instant::now();
+            self.check(|host| !host.is_up(), GLANCE).await;
+            *began = now;
+        }
+    }
+
+    /// Gets a new report, which counts for every later call too.
+    pub async fn ask(&self, host: &Host, request: GetReportRequest) -> Arc<Host> {
+        let mut client = PlacementServiceClient::new(host.member.check_connection.clone());
+        let answer = promptly(client.get_report(request)).await;
+        self.roster().note(host, answer)
+    }
+
+    async fn check(&self, is_due: impl Fn(&Host) -> bool, wait_for_down: Duration) {
+        let members = self.pool.members().await;
+        self.roster().list(members, self.lost_after);
+        let mut hosts = Vec::from_iter(self.roster().hosts().cloned());
+        hosts.retain(|host| host.is_listed() && is_due(host));
+        let check = |host: Arc<Host>| async move {
+            let was_down = matches!(host.contact, Contact::Down(_));
+            // One that is still silent stays as it was.
+            _ = timeout(
+                if was_down { wait_for_down } else { Duration::MAX },
+                self.check_one(&host),
+            )
+            .await;
+        };
+        stream::iter(hosts).for_each_concurrent(FAN_OUT, check).await;
+    }
+
+    async fn check_one(&self, host: &Host) {
+        match health::check(&host.member).await {
+            Ok(()) => self.ask(host, GetReportRequest::default()).await,
+            Err(status) => self.roster().note(host, Err(status)),
+        };
+    }
+
+    fn roster(&self) -> MutexGuard<'_, Roster> {
+        self.roster.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
