@@ -1,11 +1,11 @@
 //! Each failure names its cause, and leaves nothing half-written and no process.
 
-use std::{env, fs, path::Path};
+use std::{fs, path::Path};
 
 use lamina_blobstore::Digest;
 
 use crate::support::{
-    Home, Image, Layer, Program, Registry, S3, Vmm, files_under, free_port, noise, on_both_vmms,
+    Home, Image, Layer, Registry, S3, Vmm, files_under, free_port, noise, on_both_vmms,
 };
 
 /// Chunks may stay, as they are harmless and `store gc` takes them. A record would be believed.
@@ -112,23 +112,9 @@ fn a_dead_registry_store_or_server_is_named() {
     home.assert_nothing_left();
 }
 
-/// Puts a shell script ahead of the VMM on `PATH`. It is given the real one as `$real`.
-fn with_vmm_wrapper(home: Home, vmm: Vmm, script: &str) -> Home {
-    let name = if vmm == Vmm::Qemu { "qemu-system-x86_64" } else { "crosvm" };
-    let real = Program::new("sh", &["-c", r#"command -v "$0""#, name]).ok();
-    // Written by another process, since a file that one of our threads holds open cannot be run.
-    let install = Program::new(
-        "install",
-        &["-D", "/dev/stdin", home.scratch("bin").join(name).to_str().unwrap()],
-    );
-    install.stdin(format!("#!/bin/sh\nreal='{real}'\n{script}\n")).ok();
-    let path = format!("{}:{}", home.scratch("bin").display(), env::var("PATH").unwrap());
-    home.env("PATH", path)
-}
-
 on_both_vmms!(a_vmm_that_ignores_the_preload_is_caught);
 fn a_vmm_that_ignores_the_preload_is_caught(vmm: Vmm) {
-    let home = with_vmm_wrapper(Home::on(vmm), vmm, r#"unset LD_PRELOAD; exec "$real" "$@""#);
+    let home = Home::on(vmm).wrap(vmm, r#"unset LD_PRELOAD; exec "$real" "$@""#);
     home.run(&[], &home.busybox(), "true")
         .fails(125, "ignores the preload library")
         .expect(125, "BOOT_FAILED");
@@ -138,7 +124,8 @@ fn a_vmm_that_ignores_the_preload_is_caught(vmm: Vmm) {
 #[test]
 fn a_guest_that_never_comes_up_is_given_up() {
     // -S leaves the CPU stopped.
-    let home = with_vmm_wrapper(Home::new(), Vmm::Qemu, r#"exec "$real" -S "$@""#)
+    let home = Home::new()
+        .wrap(Vmm::Qemu, r#"exec "$real" -S "$@""#)
         .env("LAMINA_HOST_BOOT_TIMEOUT", "3s");
     home.run(&[], &home.busybox(), "true").fails(125, "BOOT_FAILED").expect(125, "3s");
     home.assert_nothing_left();
@@ -146,8 +133,7 @@ fn a_guest_that_never_comes_up_is_given_up() {
 
 #[test]
 fn a_vmm_that_dies_is_quoted_with_its_controls_escaped() {
-    let home =
-        with_vmm_wrapper(Home::new(), Vmm::Qemu, r"printf 'out of \033[31mluck\n' >&2; exit 1");
+    let home = Home::new().wrap(Vmm::Qemu, r"printf 'out of \033[31mluck\n' >&2; exit 1");
     let outcome =
         home.run(&[], &home.busybox(), "true").fails(125, "BOOT_FAILED").expect(125, "luck");
     assert!(!outcome.stderr.contains('\u{1b}'));

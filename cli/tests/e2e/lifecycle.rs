@@ -120,6 +120,25 @@ fn a_watcher_sees_what_other_processes_do() {
 }
 
 #[test]
+fn a_damaged_record_ends_only_the_watches_that_cover_its_sandbox() {
+    let home = Home::new();
+    let image = home.busybox();
+    let [sound, damaged] = ["team=x", "team=y"].map(|team| home.create(&["-l", team], &image));
+    damaged.command("stop", &[]).ok();
+    let mut ours = home.lamina(&["sandbox", "watch", "-l", "team=x"]).spawn();
+    let mut theirs = home.lamina(&["sandbox", "watch", "-l", "team=y"]).spawn();
+    ours.wait_for("running");
+    theirs.wait_for("stopped");
+
+    let record = format!("sandboxes/{}.record", damaged.id);
+    fs::write(home.scratch("noise"), "noise").unwrap();
+    fs::rename(home.scratch("noise"), home.path().join(&record)).unwrap();
+    theirs.wait().expect(1, &record);
+    sound.command("rm", &["-f"]).ok();
+    ours.wait_for(&format!("{} deleted", sound.id));
+}
+
+#[test]
 fn a_lifetime_ends_a_busy_sandbox_and_can_be_extended() {
     let home = Home::new();
     let sandbox = home.create(&["--lifetime", "1h"], &home.busybox());

@@ -97,6 +97,33 @@ fn a_long_outage_fails_the_sandbox_that_reads_and_no_other() {
     assert_eq!(idler.sh(HASH_TREE), tree_hash());
 }
 
+#[test]
+fn an_outage_during_a_boot_is_blamed_on_the_store_and_a_short_one_is_waited_out() {
+    let s3 = S3::start();
+    let (home, gate) = behind_a_gate(&s3);
+    let wait = r#"touch "$scratch/waiting"; until rm "$scratch/go"; do sleep 0.1; done"#;
+    let home = home.wrap(Vmm::Qemu, &format!(r#"{wait} 2>/dev/null; exec "$real" "$@""#));
+    let home = home.env("LAMINA_HOST_JAIL__USERS", "false");
+    let boot_in_an_outage = |outage_timeout, boot_timeout| {
+        let run = home.run(LAZY, NAME, HASH_TREE).env("LAMINA_HOST_BOOT_TIMEOUT", boot_timeout);
+        let run = run.env("LAMINA_HOST_CACHE__OUTAGE_TIMEOUT", outage_timeout).spawn();
+        eventually("the VMM is due", || fs::remove_file(home.scratch("waiting")).is_ok());
+        gate.set_open(false);
+        fs::write(home.scratch("go"), "").unwrap();
+        run
+    };
+
+    boot_in_an_outage("5s", "5m").wait().expect(125, "STORE_UNAVAILABLE").expect(125, S3::STORE);
+    home.assert_nothing_left();
+
+    gate.set_open(true);
+    let run = boot_in_an_outage("5m", "1s");
+    thread::sleep(Duration::from_secs(3));
+    assert_eq!(home.lamina(&["sandbox", "ls", "--json"]).json()[0]["state"], "starting");
+    gate.set_open(true);
+    assert_eq!(run.wait().expect(0, "").stdout.trim(), tree_hash());
+}
+
 fn a_damaged_chunk_fails_the_run_and_is_named(vmm: Vmm) {
     let home = cold(Home::on(vmm));
     let (id, file) = middle_chunk(&home);

@@ -1,5 +1,7 @@
 //! What each policy reaches and what it refuses.
 
+use std::time::Instant;
+
 use super::world::{Fetch::*, World, address_of, assert_fetches, sh};
 use crate::support::{Home, Vmm, eventually, on_both_vmms};
 
@@ -97,6 +99,30 @@ fn domains_open_their_public_addresses_as_root(vmm: Vmm) {
             ("[fd09::2]:8080", Refused),
         ],
     );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_address_is_open_for_ten_minutes_from_its_last_lookup_as_root() {
+    let world = World::new();
+    let sandbox = world.sandbox(&["--net", "allow:a.test"]);
+    let seconds_left = || {
+        let rules: serde_json::Value = serde_json::from_str(&sh("nft -j list ruleset")).unwrap();
+        let mut objects = rules["nftables"].as_array().unwrap().iter();
+        let set = objects.find(|it| it["set"]["name"] == "resolved4").unwrap();
+        let element = &set["set"]["elem"][0]["elem"];
+        assert_eq!(element["val"], "203.0.113.10", "{set}");
+        element["expires"].as_u64().unwrap()
+    };
+    let look_up = || {
+        let start = Instant::now();
+        sandbox.sh("nslookup -type=a a.test");
+        let left = seconds_left();
+        assert!((599 - start.elapsed().as_secs()..=600).contains(&left), "{left}");
+    };
+    look_up();
+    eventually("time has passed", || seconds_left() < 595);
+    look_up();
 }
 
 #[test]

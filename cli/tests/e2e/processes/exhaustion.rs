@@ -86,6 +86,11 @@ fn check_an_upload_beyond_memory(sandbox: &Sandbox<'_>) {
     let copy = ["sandbox", "cp", huge.to_str().unwrap(), &sandbox.at("/big")];
     sandbox.home.lamina(&copy).fails(1, "GUEST_EXHAUSTED");
     assert_eq!(sandbox.sh("ls -A /big; echo empty"), "empty");
+
+    let input = std::fs::File::open(&huge).unwrap();
+    let stream = sandbox.exec(&["-i"], "exec cat > /big/input").with(|it| it.stdin(input));
+    stream.fails(137, "memory");
+    sandbox.sh("rm /big/input");
 }
 
 async fn check_a_fork_bomb(server: &Server, client: &Client) {

@@ -54,6 +54,20 @@ fn a_clone_of_a_stopped_sandbox_is_sparse_and_outlives_it() {
 }
 
 #[test]
+fn no_clone_stays_unless_all_of_them_boot() {
+    let fail_once = r#"rm "$scratch/fail" 2>/dev/null && exit 1; exec "$real" "$@""#;
+    let home = Home::new().wrap(Vmm::Qemu, fail_once).env("LAMINA_HOST_JAIL__USERS", "false");
+    let original = home.create(&["--upper", "disk"], &home.busybox());
+    std::fs::write(home.scratch("fail"), "").unwrap();
+    original.command("clone", &["-n", "3"]).fails(1, "BOOT_FAILED");
+
+    assert_eq!(home.lamina(&["sandbox", "ls", "-q"]).ok(), original.id);
+    original.sh("echo thawed > /state && sync");
+    original.command("rm", &["-f"]).ok();
+    home.assert_nothing_left();
+}
+
+#[test]
 #[ignore = "needs root"]
 fn clones_share_their_blocks_on_xfs_as_root() {
     let home = Home::new();

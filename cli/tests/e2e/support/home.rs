@@ -79,6 +79,19 @@ impl Home {
         self.env("LAMINA_STORE", reference::store())
     }
 
+    /// Puts a shell script ahead of the VMM on `PATH`. It is given the real one as `$real`, and
+    /// the folder of [`Self::scratch`] as `$scratch`.
+    pub fn wrap(self, vmm: Vmm, script: &str) -> Self {
+        let name = if vmm == Vmm::Qemu { "qemu-system-x86_64" } else { "crosvm" };
+        let real = Program::new("sh", &["-c", r#"command -v "$0""#, name]).ok();
+        let (scratch, folder) = (self.root.path().display(), self.scratch("bin"));
+        let script = format!("#!/bin/sh\nreal='{real}' scratch='{scratch}'\n{script}\n");
+        // Written by another process, since a file that one of our threads holds open cannot be run.
+        let install = ["-D", "/dev/stdin", &format!("{}/{name}", folder.display())];
+        Program::new("install", &install).stdin(script).ok();
+        self.env("PATH", format!("{}:{}", folder.display(), env::var("PATH").unwrap()))
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
