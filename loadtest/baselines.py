@@ -194,7 +194,7 @@ def write_boot_tar(path: Path, mounts: list[str], command: Sequence[str]) -> Non
         for name in BOOT_FOLDERS:
             add(name, tarfile.DIRTYPE)
         add("init", tarfile.REGTYPE, init.encode())
-        add("busybox", tarfile.REGTYPE, busybox())
+        add("busybox", tarfile.REGTYPE, busybox().read_bytes())
 
 
 @contextmanager

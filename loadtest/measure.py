@@ -98,8 +98,8 @@ def without_settings(*prefixes: str) -> dict[str, str]:
     }
 
 
-def busybox() -> bytes:
-    return Path(shutil.which("busybox") or sys.exit("this needs a static busybox")).read_bytes()
+def busybox() -> Path:
+    return Path(shutil.which("busybox") or sys.exit("this needs a static busybox"))
 
 
 def has(program: str) -> bool:

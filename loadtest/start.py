@@ -74,7 +74,7 @@ def write_layer(path: Path, size: int) -> None:
     That file repeats one block, so it takes little room in the tar and the store, but all its room
     in the blob and the pack.
     """
-    files = {"bin/true": busybox(), "etc/passwd": b"root:x:0:0::/:/bin/sh\n"}
+    files = {"bin/true": busybox().read_bytes(), "etc/passwd": b"root:x:0:0::/:/bin/sh\n"}
     pieces = -(-(size - len(files["bin/true"])) // MIB)
 
     def header(name: str, length: int) -> bytes:

@@ -2,7 +2,6 @@
 
 import io
 import random
-import shutil
 import subprocess
 import tarfile
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import registry
+from measure import busybox
 
 DATA_BYTES = 1 << 20
 RUNTIMES = 2
@@ -31,7 +31,7 @@ class Publisher:
 
         No layer is shared with a family of another name.
         """
-        base = self._layer(f"{name}-base", busybox=True)
+        base = self._layer(f"{name}-base", with_busybox=True)
         runtimes = [self._layer(f"{name}-runtime-{n}") for n in range(min(count, RUNTIMES))]
         images = []
         for n in range(count):
@@ -40,11 +40,11 @@ class Publisher:
             images.append(Image(registry.push(self.port, repository, layers), layers))
         return images
 
-    def _layer(self, name: str, busybox: bool = False) -> Path:
+    def _layer(self, name: str, with_busybox: bool = False) -> Path:
         path = self.folder / f"{name}.tar.gz"
         with tarfile.open(path, "w:gz", compresslevel=1) as tar:
             add_file(tar, f"data/{name}", random.Random(name).randbytes(DATA_BYTES))
-            if busybox:
+            if with_busybox:
                 add_busybox(tar)
         return path
 
@@ -56,10 +56,8 @@ def add_file(tar: tarfile.TarFile, path: str, content: bytes, mode: int = 0o644)
 
 
 def add_busybox(tar: tarfile.TarFile) -> None:
-    program = shutil.which("busybox")
-    if program is None:
-        raise FileNotFoundError("busybox is not on PATH; install busybox-static")
-    add_file(tar, "bin/busybox", Path(program).read_bytes(), 0o755)
+    program = busybox()
+    add_file(tar, "bin/busybox", program.read_bytes(), 0o755)
     for applet in subprocess.check_output([program, "--list"], text=True).split():
         if applet != "busybox":
             link = tarfile.TarInfo(f"bin/{applet}")
