@@ -48,10 +48,6 @@ impl Host {
         self.contact == Contact::Up
     }
 
-    pub(super) fn is_listed(&self) -> bool {
-        self.contact != Contact::Delisted
-    }
-
     pub(super) fn has_sandboxes(&self) -> bool {
         let used = self.report.host.as_ref().and_then(|host| host.used);
         used.is_some_and(|used| used.sandboxes > 0)

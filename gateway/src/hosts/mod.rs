@@ -50,36 +50,31 @@ impl Hosts {
         Self { pool, lost_after, roster: Mutex::default(), caught_up: Instant::now().into() }
     }
 
-    /// Each host once, though it may have several addresses, in order of ID.
-    pub fn all(&self) -> Vec<Arc<Host>> {
-        let mut hosts: Vec<_> = self.roster().hosts().cloned().collect();
-        hosts.sort_by_key(|host| (host.id, !host.is_up(), !host.is_listed()));
-        hosts.dedup_by(|later, first| later.id.is_some() && later.id == first.id);
-        hosts
+    /// Those that discovery lists.
+    pub fn listed(&self) -> Vec<Arc<Host>> {
+        each_once(self.roster().listed())
     }
 
-    /// Leaves out those that discovery has dropped.
-    pub fn listed(&self) -> Vec<Arc<Host>> {
-        self.all().into_iter().filter(|host| host.is_listed()).collect()
+    /// Also those that discovery has dropped, while their sandboxes are missed.
+    pub fn all(&self) -> Vec<Arc<Host>> {
+        each_once(self.roster().all())
     }
 
     pub async fn locate(&self, id: HostId) -> Whereabouts {
         let find = || {
             let roster = self.roster();
-            let places = roster.hosts().filter(|host| host.id == Some(id));
-            places.max_by_key(|host| (host.is_up(), host.is_listed())).cloned()
+            let places = roster.listed().filter(|host| host.id == Some(id));
+            places.max_by_key(|host| host.is_up()).cloned()
         };
         let is_overdue = || self.roster().silence_of(id) >= self.lost_after;
         match find() {
             Some(host) if host.is_up() => return Whereabouts::At(host),
-            Some(host) if host.is_listed() && !is_overdue() => self.check_one(&host).await,
+            Some(host) if !is_overdue() => self.check_one(&host).await,
             _ => self.catch_up().await,
         }
-        // A gateway that reaches no host at all is more likely at fault itself.
-        let is_lost = || is_overdue() && self.all().iter().any(|host| host.is_up());
         let why = match find() {
             Some(host) if host.is_up() => return Whereabouts::At(host),
-            _ if is_lost() => return Whereabouts::Lost,
+            _ if self.roster().is_lost(id, self.lost_after) => return Whereabouts::Lost,
             host => host.and_then(|host| host.failure().map(str::to_owned)),
         };
         let why = why.unwrap_or_else(|| format!("this gateway has not found the host {id}"));
@@ -139,8 +134,8 @@ impl Hosts {
     async fn check(&self, is_due: impl Fn(&Host) -> bool, wait_for_down: Duration) {
         let members = self.pool.members().await;
         self.roster().list(members, self.lost_after);
-        let mut hosts = Vec::from_iter(self.roster().hosts().cloned());
-        hosts.retain(|host| host.is_listed() && is_due(host));
+        let mut hosts = Vec::from_iter(self.roster().listed().cloned());
+        hosts.retain(|host| is_due(host));
         let check = |host: Arc<Host>| async move {
             let was_down = matches!(host.contact, Contact::Down(_));
             // One that is still silent stays as it was.
@@ -163,4 +158,12 @@ impl Hosts {
     fn roster(&self) -> MutexGuard<'_, Roster> {
         self.roster.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// In order of ID. A host may have several addresses.
+fn each_once<'a>(hosts: impl Iterator<Item = &'a Arc<Host>>) -> Vec<Arc<Host>> {
+    let mut hosts = Vec::from_iter(hosts.cloned());
+    hosts.sort_by_key(|host| (host.id, !host.is_up()));
+    hosts.dedup_by(|later, first| later.id.is_some() && later.id == first.id);
+    hosts
 }

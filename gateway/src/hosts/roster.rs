@@ -1,7 +1,7 @@
 //! Which hosts there are, and when each was last heard. It does no I/O.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -20,6 +20,9 @@ const MAX_CLOCKS: usize = 65_536;
 #[derive(Default)]
 pub(super) struct Roster {
     by_address: BTreeMap<String, Arc<Host>>,
+    /// Schedulers drop a dead host from discovery at once. One that had sandboxes stays here until
+    /// it is lost, so that no list passes for whole without them.
+    missed: BTreeMap<HostId, Arc<Host>>,
     last_heard: HashMap<HostId, Instant>,
     /// For hosts that have never been heard.
     first_wanted: HashMap<HostId, Instant>,
@@ -27,32 +30,26 @@ pub(super) struct Roster {
 
 impl Roster {
     /// A host comes once for each of its addresses.
-    pub fn hosts(&self) -> impl Iterator<Item = &Arc<Host>> {
+    pub fn listed(&self) -> impl Iterator<Item = &Arc<Host>> {
         self.by_address.values()
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Host>> {
+        self.listed().chain(self.missed.values())
+    }
+
     /// Takes `members` to be the hosts from now on.
-    ///
-    /// Schedulers drop a dead host from discovery at once. One that had sandboxes stays until it is
-    /// lost, so that no list passes for whole without them.
     pub fn list(&mut self, members: Vec<Arc<Member>>, lost_after: Duration) {
         let mut before = std::mem::take(&mut self.by_address);
         for member in members {
-            let host = match before.remove(&member.address) {
-                Some(host) if host.is_listed() => host,
-                Some(back) => {
-                    Arc::new(Host { member, contact: Contact::Unasked, ..(*back).clone() })
-                }
-                None => Arc::new(Host::new(member)),
-            };
-            self.by_address.insert(host.member.address.clone(), host);
+            let address = member.address.clone();
+            let host = before.remove(&address).unwrap_or_else(|| Arc::new(Host::new(member)));
+            self.by_address.insert(address, host);
         }
-        let listed: HashSet<_> = self.hosts().filter_map(|host| host.id).collect();
-        for (address, host) in before {
-            let is_missed = |id| !listed.contains(&id) && self.silence_of(id) < lost_after;
-            if host.has_sandboxes() && host.id.is_some_and(is_missed) {
-                let host = Host { contact: Contact::Delisted, ..Arc::unwrap_or_clone(host) };
-                self.by_address.insert(address, Arc::new(host));
+        before.values().for_each(|host| self.miss(host));
+        for id in Vec::from_iter(self.missed.keys().copied()) {
+            if self.is_lost(id, lost_after) {
+                self.missed.remove(&id);
             }
         }
     }
@@ -61,9 +58,6 @@ impl Roster {
     pub fn note(&mut self, host: &Host, answer: tonic::Result<Report>) -> Arc<Host> {
         let address = &host.member.address;
         let before = self.by_address.get(address).map_or(host, |newest| newest).clone();
-        if !before.is_listed() {
-            return Arc::new(before);
-        }
         let is_heard = answer.as_ref().err().is_none_or(|refusal| Reason::of(refusal).is_some());
         let host = Arc::new(match answer {
             Ok(report) => {
@@ -82,9 +76,27 @@ impl Roster {
             bounded(&mut self.last_heard).insert(id, Instant::now());
         }
         if let Some(listed) = self.by_address.get_mut(address) {
-            *listed = host.clone();
+            let replaced = std::mem::replace(listed, host.clone());
+            if replaced.id != host.id {
+                self.missed.retain(|&id, _| Some(id) != host.id);
+                self.miss(&replaced);
+            }
         }
         host
+    }
+
+    /// For a host whose address has left discovery, or has passed to another host.
+    fn miss(&mut self, host: &Host) {
+        let Some(id) = host.id.filter(|_| host.has_sandboxes()) else { return };
+        if !self.listed().any(|other| other.id == host.id) {
+            tracing::warn!(host = host.name(), "discovery has dropped a host that has sandboxes");
+            self.missed.insert(id, Arc::new(Host { contact: Contact::Delisted, ..host.clone() }));
+        }
+    }
+
+    /// A gateway that reaches no host at all is more likely at fault itself.
+    pub fn is_lost(&mut self, id: HostId, lost_after: Duration) -> bool {
+        self.silence_of(id) >= lost_after && self.listed().any(|host| host.is_up())
     }
 
     pub fn silence_of(&mut self, id: HostId) -> Duration {

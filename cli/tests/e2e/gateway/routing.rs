@@ -90,10 +90,7 @@ async fn lists_and_watches_cover_the_hosts_and_name_those_that_are_down() {
     let dropped = "discovery no longer lists the host";
     eventually("the host is dropped", || cluster.host_list()[1]["failure"] == dropped);
     cluster.lamina(&["sandbox", "ls"]).fails(1, left_out);
-    cluster
-        .lamina(&["sandbox", "inspect", &second])
-        .fails(1, "HOST_UNAVAILABLE")
-        .expect(1, dropped);
+    cluster.lamina(&["sandbox", "inspect", &second]).fails(1, "HOST_UNAVAILABLE");
 
     cluster.machines[1].lamina(&["sandbox", "rm", "-f", &second]).ok();
     cluster.list_hosts(&[0, 1]);
@@ -109,13 +106,38 @@ async fn lists_and_watches_cover_the_hosts_and_name_those_that_are_down() {
 
 #[test]
 fn a_host_that_discovery_has_dropped_is_forgotten_once_it_is_lost() {
-    let cluster = Cluster::start(&[("LAMINA_GATEWAY_LOST_AFTER", "15s")]);
+    let cluster = Cluster::start(&[("LAMINA_GATEWAY_LOST_AFTER", "2s")]);
     cluster.import("app", &[]);
     let sandbox = cluster.create_on(1, &[], "app");
+
+    // A gateway that reaches no host takes none for lost.
+    cluster.list_hosts(&[]);
+    eventually("the empty host is forgotten", || cluster.host_list()[1].is_null());
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    assert_eq!(cluster.host_list()[0]["name"], "1");
+    cluster.lamina(&["sandbox", "ls"]).fails(1, "are left out: 1");
+
     cluster.list_hosts(&[0]);
-    eventually("the host is forgotten", || cluster.host_list()[1].is_null());
+    eventually("the host is forgotten", || {
+        let hosts = cluster.host_list();
+        hosts[0]["name"] == "0" && hosts[1].is_null()
+    });
     assert_eq!(cluster.lamina(&["sandbox", "ls", "-q"]).ok(), "");
     sandbox.command("inspect", &[]).fails(1, "SANDBOX_NOT_FOUND");
+}
+
+#[test]
+fn a_host_whose_address_has_passed_to_another_is_still_missed() {
+    let mut cluster = Cluster::start(&[]);
+    cluster.import("app", &[]);
+    cluster.create_on(1, &[], "app");
+    cluster.kill_host(1);
+    let successor =
+        cluster.machines[1].host(&[]).env("LAMINA_HOST_HOME", cluster.base.scratch("new"));
+    let successor = successor.env("LAMINA_HOST_NAME", r#""2""#);
+    let _successor = successor.env("LAMINA_HOST_BUILDERS", builder_list(&cluster.base)).serve();
+    eventually("the gateway sees it", || cluster.host_list()[2]["state"] == "ready");
+    cluster.lamina(&["sandbox", "ls"]).fails(1, "are left out: 1");
 }
 
 #[test]

@@ -109,7 +109,9 @@ fn an_outage_during_a_boot_is_blamed_on_the_store_and_a_short_one_is_waited_out(
         let run = run.env("LAMINA_HOST_CACHE__OUTAGE_TIMEOUT", outage_timeout).spawn();
         eventually("the VMM is due", || fs::remove_file(home.scratch("waiting")).is_ok());
         gate.set_open(false);
+        let callers = gate.callers();
         fs::write(home.scratch("go"), "").unwrap();
+        eventually("the store is missed", || gate.callers() > callers);
         run
     };
 
@@ -118,7 +120,7 @@ fn an_outage_during_a_boot_is_blamed_on_the_store_and_a_short_one_is_waited_out(
 
     gate.set_open(true);
     let run = boot_in_an_outage("5m", "1s");
-    thread::sleep(Duration::from_secs(3));
+    thread::sleep(Duration::from_secs(2));
     assert_eq!(home.lamina(&["sandbox", "ls", "--json"]).json()[0]["state"], "starting");
     gate.set_open(true);
     assert_eq!(run.wait().expect(0, "").stdout.trim(), tree_hash());

@@ -19,6 +19,7 @@ use tokio::{
 pub struct Gate {
     pub address: String,
     rules: watch::Sender<Rules>,
+    callers: Arc<AtomicU64>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,16 +33,23 @@ impl Gate {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (address, server) = (listener.local_addr().unwrap().to_string(), server.to_owned());
         let (rules, watched) = watch::channel(Rules { open: true, allowance: u64::MAX });
+        let callers = Arc::default();
+        let counted = Arc::clone(&callers);
         thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(serve(listener, server, watched))
+            runtime.block_on(serve(listener, server, watched, &counted))
         });
-        Self { address, rules }
+        Self { address, rules, callers }
     }
 
     /// While it is shut, it drops every connection, in the middle of an answer if need be.
     pub fn set_open(&self, open: bool) {
         self.rules.send_modify(|rules| rules.open = open);
+    }
+
+    /// How many connections it has had, open or shut.
+    pub fn callers(&self) -> u64 {
+        self.callers.load(Relaxed)
     }
 
     /// Holds the server's answers back once that many bytes have passed in all.
@@ -68,6 +76,7 @@ async fn serve(
     listener: TcpListener,
     server: String,
     rules: watch::Receiver<Rules>,
+    callers: &AtomicU64,
 ) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let (listener, passed) = (tokio::net::TcpListener::from_std(listener)?, Arc::default());
@@ -77,6 +86,7 @@ async fn serve(
             accepted = listener.accept() => accepted?,
             _ = life.wait_for(|_| false) => return Ok(()),
         };
+        callers.fetch_add(1, Relaxed);
         let carried = carry(client, server.clone(), rules.clone(), Arc::clone(&passed));
         let mut rules = rules.clone();
         tokio::spawn(async move {
