@@ -21,7 +21,7 @@ use tonic::{Request, Result, Status};
 use crate::{
     Core,
     error::{of_host, of_store},
-    hosts::{Host, Whereabouts},
+    hosts::{CountedCreate, Host, Whereabouts},
     placing::Candidates,
 };
 
@@ -86,7 +86,7 @@ struct Search {
     terms: Booking,
     candidates: Option<Candidates>,
     /// The host that is being tried, where this counts as a create under way.
-    current: Option<(Option<HostId>, Arc<()>)>,
+    current: Option<(Option<HostId>, CountedCreate)>,
     refusals: Vec<(Option<HostId>, Status)>,
     /// A host has found a booking that this gateway has not.
     was_outbooked: bool,

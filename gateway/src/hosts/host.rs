@@ -1,6 +1,9 @@
 //! A host as a gateway saw it at one moment.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use lamina_blobstore::HostId;
 use lamina_proto::{
@@ -16,8 +19,17 @@ pub(crate) struct Host {
     pub report: Report,
     pub member: Arc<Member>,
     pub(super) contact: Contact,
-    /// Each of this gateway's creates on the host holds a further reference.
-    pub(super) creates: Arc<Arc<()>>,
+    /// This gateway's creates on the host. Every view of the host shares the count.
+    pub(super) creates: Arc<AtomicU64>,
+}
+
+/// Counts among [`Host::creates`] until it is dropped.
+pub(crate) struct CountedCreate(Arc<AtomicU64>);
+
+impl Drop for CountedCreate {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -35,13 +47,13 @@ impl Host {
         Self { id, report, member, contact: Contact::Unasked, creates }
     }
 
-    /// Counts among [`Self::creates`] until it is dropped.
-    pub fn begin_create(&self) -> Arc<()> {
-        Arc::clone(&*self.creates)
+    pub fn begin_create(&self) -> CountedCreate {
+        self.creates.fetch_add(1, Relaxed);
+        CountedCreate(Arc::clone(&self.creates))
     }
 
     pub fn creates(&self) -> u64 {
-        Arc::strong_count(&*self.creates) as u64 - 1
+        self.creates.load(Relaxed)
     }
 
     pub fn is_up(&self) -> bool {

@@ -18,7 +18,7 @@ use lamina_service::Pool;
 use tokio::time::{Instant, timeout};
 use tonic::Status;
 
-pub(crate) use self::host::Host;
+pub(crate) use self::host::{CountedCreate, Host};
 use self::{host::Contact, roster::Roster};
 use crate::health::{self, promptly};
 
