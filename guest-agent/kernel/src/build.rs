@@ -111,9 +111,7 @@ impl Tree {
     }
 
     fn patch(&self, version: Version) -> Result<(), Error> {
-        for patch in
-            patches::of(self.architecture).filter(|it| it.until.is_none_or(|end| version < end))
-        {
+        for patch in patches::of(self.architecture).filter(|it| it.releases.contains(&version)) {
             let (name, file) = (patch.name, self.root.join(patch.name));
             fs::write(&file, patch.text).map_err(Error::at(&file))?;
             let flags = ["--force", "--fuzz=0", "--strip=1", "--input", name];

@@ -1,27 +1,41 @@
 //! Our changes to the kernel's source. Each file begins with its reason.
 
-use crate::{Architecture, source::Version};
+use std::ops::Range;
+
+use crate::{
+    Architecture,
+    source::{OLDEST, Version},
+};
+
+const EVERY_RELEASE: Range<Version> = OLDEST..Version(u32::MAX, 0, 0);
 
 pub struct Patch {
     pub name: &'static str,
     pub text: &'static str,
-    /// The first release that does not need it.
-    pub until: Option<Version>,
+    pub releases: Range<Version>,
 }
 
 macro_rules! patch {
-    ($name:literal, $until:expr) => {
-        Patch { name: $name, text: include_str!(concat!("../patches/", $name)), until: $until }
+    ($name:literal, $releases:expr) => {
+        Patch {
+            name: $name,
+            text: include_str!(concat!("../patches/", $name)),
+            releases: $releases,
+        }
     };
 }
 
 const COMMON: &[Patch] = &[
-    patch!("dax-remote-write.patch", Some(Version(6, 15))),
-    patch!("erofs-seek-holes.patch", Some(Version(6, 13))),
+    patch!("dax-remote-write.patch", OLDEST..Version(6, 15, 0)),
+    patch!("erofs-seek-holes.patch", OLDEST..Version(6, 13, 0)),
+    // It only saves time and memory, so other releases, whose EROFS differs, go without.
+    patch!("erofs-in-place.patch", Version(6, 12, 7)..Version(6, 13, 0)),
 ];
 
-const ARM64: &[Patch] =
-    &[patch!("dax-cache-maintenance.patch", None), patch!("ivshmem-pmem.patch", None)];
+const ARM64: &[Patch] = &[
+    patch!("dax-cache-maintenance.patch", EVERY_RELEASE),
+    patch!("ivshmem-pmem.patch", EVERY_RELEASE),
+];
 
 pub fn of(architecture: Architecture) -> impl Iterator<Item = &'static Patch> {
     COMMON.iter().chain(if architecture == Architecture::Arm64 { ARM64 } else { &[] })

@@ -6,10 +6,10 @@ use std::{
 };
 
 /// The first release whose overlayfs takes `lowerdir+`.
-pub const OLDEST: Version = Version(6, 8);
+pub const OLDEST: Version = Version(6, 8, 0);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version(pub u32, pub u32);
+pub struct Version(pub u32, pub u32, pub u32);
 
 impl Version {
     /// Reads a name such as `linux-source-6.12.tar.xz`.
@@ -17,7 +17,7 @@ impl Version {
         let (version, _) =
             tarball.file_name()?.to_str()?.strip_prefix("linux-source-")?.split_once(".tar")?;
         let mut numbers = version.split('.').map(|number| number.parse().ok());
-        Some(Self(numbers.next()??, numbers.next()??))
+        Some(Self(numbers.next()??, numbers.next()??, numbers.next().unwrap_or(Some(0))?))
     }
 
     /// Reads the top Makefile of a source tree.
@@ -25,7 +25,7 @@ impl Version {
         let number = |prefix| {
             makefile.lines().find_map(|line| line.strip_prefix(prefix))?.trim().parse().ok()
         };
-        Some(Self(number("VERSION =")?, number("PATCHLEVEL =")?))
+        Some(Self(number("VERSION =")?, number("PATCHLEVEL =")?, number("SUBLEVEL =")?))
     }
 }
 

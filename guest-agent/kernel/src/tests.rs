@@ -19,7 +19,7 @@ impl Fixture {
         fs::create_dir(root.path().join("linux")).unwrap();
         fs::write(
             root.path().join("linux/Makefile"),
-            format!("VERSION = 6\nPATCHLEVEL = {patch_level}\n{rules}"),
+            format!("VERSION = 6\nPATCHLEVEL = {patch_level}\nSUBLEVEL = 0\n{rules}"),
         )
         .unwrap();
         assert!(

@@ -45,6 +45,63 @@ fn a_breakpoint_changes_one_process_and_no_blob(vmm: Vmm) {
     assert!(!home.lamina(&["cache", "scrub"]).ok().contains("damaged"));
 }
 
+on_both_vmms!(files_of_the_image_read_and_map_as_any_others_do);
+fn files_of_the_image_read_and_map_as_any_others_do(vmm: Vmm) {
+    let home = Home::on(vmm);
+    let content = |size: usize, is_sparse: bool| {
+        let is_hole = |at: usize| is_sparse && at / (256 << 10) % 3 == 1;
+        let byte =
+            |at| if is_hole(at) { 0 } else { 1 + u8::try_from((at + at / 4096) % 251).unwrap() };
+        Vec::from_iter((0..size).map(byte))
+    };
+    let layer = Layer::new()
+        .program("mappings", compile(&home, &["-O1"], include_str!("mappings.c")))
+        .file("f-short", content(100, false))
+        .file("f-pages", content(2 * 4096, false))
+        .file("f-long", content((3 << 20) + 5, false))
+        .file("f-sparse", content((3 << 20) + 5, true))
+        .file("f-sparse-at-its-end", content(400 << 10, true));
+    let image = home.layout(&Image::busybox().layer(layer)).name();
+    for rootfs in ["merged", "stacked"] {
+        home.run(&["--rootfs", rootfs], &image, "/mappings /f-*").ok();
+    }
+}
+
+/// A folder's last name ends where the next inode begins, with or without a zero between.
+#[test]
+fn folders_of_every_size_are_searched_and_take_no_page_cache() {
+    const FOLDERS: usize = 255;
+    let mut layer = Layer::new();
+    for length in 1..=FOLDERS {
+        let folder = format!("tree/{length}");
+        layer = layer.folder(&folder).file(&format!("{folder}/{}", "x".repeat(length)), "");
+    }
+    let script = r#"set -e
+        cached() { awk '/^(Cached|Buffers):/ { kib += $2 } END { print kib }' /proc/meminfo; }
+        before=$(cached); name=
+        for length in $(seq 255); do
+            [ ! -e /tree/$length/y ]; [ -z "$name" ] || [ ! -e /tree/$length/$name ]
+            name=x$name; [ -f /tree/$length/$name ]
+        done
+        find /tree -type f | wc -l; echo $(($(cached) - before)); uname -r"#;
+    let home = Home::new();
+    let image = home.layout(&Image::busybox().layer(layer)).name();
+    let said = home.run(&["--upper", "tmpfs"], &image, script).ok();
+    let [files, kibibytes, release] = Vec::from_iter(said.lines())[..] else { panic!("{said}") };
+    assert_eq!(files, FOLDERS.to_string());
+    // Only this release has the patch that reads folders in place.
+    let pages_allowed = if release.starts_with("6.12.") { FOLDERS / 8 } else { 2 * FOLDERS };
+    assert!(kibibytes.parse::<usize>().unwrap() <= 4 * pages_allowed, "{said}");
+}
+
+#[test]
+fn an_open_file_of_the_image_shows_what_is_then_written_to_it() {
+    let home = Home::new();
+    let image = home.layout(&Image::busybox().layer(Layer::new().file("f", "one\ntwo\n"))).name();
+    let script = "exec 3< /f; read first <&3; printf 'ONE\nTWO\n' 1<> /f; read second <&3; echo $first $second";
+    assert_eq!(home.run(&[], &image, script).ok(), "one TWO");
+}
+
 #[test]
 fn changing_a_sparse_file_of_the_image_keeps_its_holes() {
     let home = Home::new();
