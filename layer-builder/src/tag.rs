@@ -13,12 +13,11 @@ pub(crate) async fn tag(job: &Job, request: &TagImageRequest) -> Result<StoredIm
     let (store, name) = (&job.shared.store, new_name(&request.new_name)?);
     let old = store.expand(&job.tenant, &request.name).await?;
     let older = store.named_images(&job.tenant, &old).await?.into_iter().nth(1);
-    let (newest, mut naming) = (job.keep_image(&old).await?, Naming::Alone);
-    if let Some(older) = older {
-        give(job, name.clone(), job.keep(&old, older).await?, Naming::Alone).await?;
-        naming = Naming::Beside;
-    }
-    give(job, name, newest, naming).await
+    let newest = job.keep_image(&old).await?;
+    let Some(older) = older else { return give(job, name, newest, Naming::Alone).await };
+    // Between them the two replace all that the name had. It may be their own, so none is removed first.
+    give(job, name.clone(), job.keep(&old, older).await?, Naming::Beside).await?;
+    give(job, name, newest, Naming::Beside).await
 }
 
 async fn give(
