@@ -3,4 +3,5 @@
 #![allow(unsafe_code)]
 
 mod mmap;
+mod remap;
 mod space;

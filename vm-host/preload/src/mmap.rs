@@ -23,6 +23,8 @@ use libc::{
     MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, off_t,
 };
 
+use crate::remap;
+
 const WRITABLE: c_int = PROT_READ | PROT_WRITE;
 
 /// Replaces the `usize` bytes at the pointer, as the rest of its variable says.
@@ -61,7 +63,6 @@ pub unsafe extern "C" fn mmap(
             && let Some(words) = words_for(variable, fd)
         {
             done.store(true, Ordering::Relaxed);
-            avoid_vast_pages();
             // SAFETY: `base` is a new mapping of `len` bytes that nobody has seen yet.
             return unsafe { fill(base, len, words) }.map_or(MAP_FAILED, |()| base);
         }
@@ -84,17 +85,6 @@ pub unsafe extern "C" fn mmap64(
 ) -> *mut c_void {
     // SAFETY: the same contract.
     unsafe { mmap(at, len, prot, flags, fd, offset) }
-}
-
-/// Where pages are over 4 KiB, a huge one has 32 MiB or more. The host's kernel would keep filling
-/// those, and so take back all that a guest frees.
-fn avoid_vast_pages() {
-    // SAFETY: neither call touches memory. If the second fails, the VM only takes more of it.
-    unsafe {
-        if libc::sysconf(libc::_SC_PAGESIZE) > 4096 {
-            libc::prctl(libc::PR_SET_THP_DISABLE, 1_u64, 0_u64, 0_u64, 0_u64);
-        }
-    }
 }
 
 /// The rest of `variable`, if `fd` is its placeholder.
@@ -128,7 +118,8 @@ unsafe fn map_blobs(base: *mut c_void, len: usize, blobs: Words) -> Option<()> {
         }
         start = end;
     }
-    Some(())
+    // SAFETY: a VMM keeps its device mapped.
+    unsafe { remap::listen(base, len) }
 }
 
 /// The VMM takes the result for shared, and so leaves it out of a migration. What it discards goes
@@ -177,7 +168,7 @@ unsafe fn place(
 
 /// # Safety
 /// As for `mmap` with `MAP_FIXED`.
-unsafe fn replace(
+pub unsafe fn replace(
     at: *mut c_void,
     len: usize,
     prot: c_int,

@@ -18,10 +18,12 @@ use rustix::{
     fs::{MemfdFlags, memfd_create},
     io::{Errno, FdFlags, fcntl_setfd},
     process::{self, Pid, Signal},
+    thread,
 };
 
 use crate::{
     console::Console,
+    hardware::page_bytes,
     jail::{Jail, User},
 };
 
@@ -50,7 +52,13 @@ impl Child {
         let parent = process::getpid();
         let cgroup = jail.cgroup.as_ref().map(|cgroup| cgroup.members().try_clone()).transpose();
         let cgroup = cgroup.doing(|| "share a cgroup")?;
+        // Where pages are over 4 KiB, a huge one has 32 MiB or more. The host's kernel would keep
+        // filling those, and so take back all that a guest frees.
+        let has_vast_pages = page_bytes() > 4096;
         let prepare = move || {
+            if has_vast_pages {
+                thread::disable_transparent_huge_pages(true)?;
+            }
             if let Some(mut members) = cgroup.as_ref() {
                 members.write_all(b"0")?;
             }

@@ -7,11 +7,12 @@ mod tests;
 
 use std::{
     fs::File,
+    ops::Range,
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd},
-        unix::fs::MetadataExt,
+        unix::{fs::MetadataExt, net::UnixDatagram},
     },
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use lamina_host_common::{Context, Error, Result};
@@ -20,6 +21,7 @@ use crate::{
     child::{inherited_path, memory_file},
     hardware::page_bytes,
     placeholder::Placeholder,
+    remap::Remapper,
 };
 
 static PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liblamina_preload.so"));
@@ -30,23 +32,22 @@ pub(crate) struct Pack {
     placeholder: Placeholder,
     files: Vec<File>,
     layout: Layout,
+    places: Vec<Range<u64>>,
+    /// Our end and the VMM's, for a [`Remapper`].
+    sockets: (UnixDatagram, UnixDatagram),
 }
 
 impl Pack {
     /// Takes each blob's path and size. The rest of a blob's last page reads as zeros.
     pub fn open(blobs: &[(PathBuf, u64)], device_bytes: u64) -> Result<Self> {
-        let (mut files, mut layout) = (Vec::new(), Vec::new());
+        let (mut files, mut layout, mut places, mut start) = (vec![], vec![], vec![], 0);
         for (path, size) in blobs {
-            let file = File::open(path).at("open", path)?;
-            let found = file.metadata().at("inspect", path)?;
-            // Reading past the end of a mapped file would kill the VMM.
-            if found.len() != *size {
-                return Err(Error::Damaged(
-                    path.clone(),
-                    format!("it has {} bytes, not {size}", found.len()),
-                ));
-            }
-            layout.push(Extent { inode: found.ino(), size: size.next_multiple_of(page_bytes()) });
+            let file = open_blob(path, *size)?;
+            let inode = file.metadata().at("inspect", path)?.ino();
+            let extent = Extent { inode, size: size.next_multiple_of(page_bytes()) };
+            places.push(start..start + size);
+            start += extent.size;
+            layout.push(extent);
             files.push(file);
         }
         Ok(Self {
@@ -54,6 +55,8 @@ impl Pack {
             placeholder: Placeholder::new("lamina-pack", device_bytes)?,
             files,
             layout: Layout(layout),
+            places,
+            sockets: UnixDatagram::pair().doing(|| "make the pack's socket")?,
         })
     }
 
@@ -62,19 +65,34 @@ impl Pack {
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        [&self.preload, &self.placeholder.file].into_iter().chain(&self.files).map(AsFd::as_fd)
+        let files = [&self.preload, &self.placeholder.file].into_iter().chain(&self.files);
+        files.map(AsFd::as_fd).chain([self.sockets.1.as_fd()])
     }
 
-    pub fn environment(&self) -> [(&'static str, String); 2] {
+    pub fn environment(&self) -> [(&'static str, String); 3] {
         let mut pack = self.placeholder.identity.clone();
         for (file, extent) in self.files.iter().zip(&self.layout.0) {
             pack += &format!(" {}:{}", file.as_raw_fd(), extent.size);
         }
-        [("LD_PRELOAD", inherited_path(&self.preload)), ("LAMINA_PACK", pack)]
+        [
+            ("LD_PRELOAD", inherited_path(&self.preload)),
+            ("LAMINA_PACK", pack),
+            ("LAMINA_REMAP", self.sockets.1.as_raw_fd().to_string()),
+        ]
     }
 
-    pub fn into_layout(self) -> Layout {
-        self.layout
+    /// What is still of use once the VMM has started.
+    pub fn hand_over(self) -> Result<(Layout, Remapper)> {
+        Ok((self.layout, Remapper::new(self.sockets.0, self.places)?))
+    }
+}
+
+/// Reading past the end of a mapped file would kill the VMM.
+pub(crate) fn open_blob(path: &Path, size: u64) -> Result<File> {
+    let file = File::open(path).at("open", path)?;
+    match file.metadata().at("inspect", path)?.len() {
+        found if found == size => Ok(file),
+        found => Err(Error::Damaged(path.into(), format!("it has {found} bytes, not {size}"))),
     }
 }
 

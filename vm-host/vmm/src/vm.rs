@@ -5,6 +5,7 @@ use std::{
     os::{fd::AsFd, unix::fs::PermissionsExt},
     path::{Path, PathBuf},
     process::ExitStatus,
+    sync::Arc,
     time::Duration,
 };
 
@@ -28,6 +29,7 @@ use crate::{
     pack,
     parts::Parts,
     qemu::Qemu,
+    remap::Remapper,
     share,
 };
 
@@ -49,6 +51,7 @@ pub struct Vm {
     folder: PathBuf,
     share_servers: Vec<(PathBuf, share::Server)>,
     pack: pack::Layout,
+    remapper: Arc<Remapper>,
     /// Of a guest that boots.
     initramfs: Option<Initramfs>,
     agent: UnixListener,
@@ -119,13 +122,14 @@ impl Vm {
             Source::Kernel { initramfs, .. } => Some(initramfs),
             Source::Saved(_) => None,
         };
-        let pack = pack.into_layout();
+        let (pack, remapper) = pack.hand_over()?;
         Ok(Self {
             process,
             vmm,
             folder: folder.into(),
             share_servers,
             pack,
+            remapper: remapper.into(),
             initramfs,
             agent,
             jail,
@@ -134,6 +138,11 @@ impl Vm {
 
     pub fn pid(&self) -> u32 {
         self.process.pid()
+    }
+
+    /// Works once the VM is connected.
+    pub fn remapper(&self) -> Arc<Remapper> {
+        Arc::clone(&self.remapper)
     }
 
     /// Waits for the agent, and checks that the guest will find the blobs in its device.

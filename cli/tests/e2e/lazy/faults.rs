@@ -34,8 +34,10 @@ fn no_read_fails_while_the_fault_server_is_killed(vmm: Vmm) {
     // Each kill comes just as the guest has got further, which is when requests are open.
     let (mut last, mut present, mut kills) = (None, cached(&home)["present_bytes"].clone(), 0);
     eventually("the guest has hashed its tree", || {
-        let now = cached(&home)["present_bytes"].clone();
-        if now != present {
+        let blob = cached(&home);
+        let now = blob["present_bytes"].clone();
+        // A whole blob needs no server.
+        if now != present && now != blob["size_bytes"] {
             (last, present, kills) = (Some(kill_server(&home, last)), now, kills + 1);
         }
         !hashing.stdout().is_empty() || !hashing.stderr().is_empty()

@@ -53,6 +53,27 @@ fn a_server_fetches_the_rest_and_later_sandboxes_map_the_plain_file() {
     assert_eq!(sandbox.sh(HASH_TREE), tree_hash());
 }
 
+on_both_vmms!(a_running_guest_moves_to_the_plain_file_once_that_has_arrived);
+fn a_running_guest_moves_to_the_plain_file_once_that_has_arrived(vmm: Vmm) {
+    let home = cold(Home::on(vmm)).env("LAMINA_HOST_CACHE__FILL_RATE", "100MiB");
+    // Holds the blob's arrival up until the guest runs.
+    let (_, chunk) = middle_chunk(&home);
+    fs::rename(&chunk, home.scratch("withheld")).unwrap();
+    let early = home.create(LAZY, NAME);
+    let reader = "cat /data/00 | md5sum > /first
+        (while cat /data/00 | md5sum | cmp -s - /first; do :; done; touch /changed) >&- 2>&- &";
+    early.sh(reader);
+    assert!(!is_plain(&early));
+
+    fs::rename(home.scratch("withheld"), chunk).unwrap();
+    eventually("the guest reads the plain file", || is_plain(&early));
+    eventually("the fault server has gone", || {
+        !home.processes().iter().any(|(_, command)| command.contains("__fault-server"))
+    });
+    assert_eq!(early.sh(&format!("[ ! -e /changed ] && {HASH_TREE}")), tree_hash());
+    assert_eq!(mapping(&early), mapping(&home.create(LAZY, NAME)));
+}
+
 #[test]
 fn a_pull_makes_a_loading_image_whole() {
     let home = cold(Home::new());

@@ -1,11 +1,15 @@
 //! Keeps a sandbox's lazy blobs readable, whatever becomes of the fault server.
 
-use std::{io, os::fd::OwnedFd, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    fs::File, future::pending, io, os::fd::OwnedFd, path::PathBuf, sync::Arc, time::Duration,
+};
 
+use rustix::fs::{Advice, fadvise};
 use tokio::{
     sync::{oneshot, watch},
     time::{Instant, sleep, timeout},
 };
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
     BlobPlan,
@@ -14,7 +18,8 @@ use super::{
     wire::{Hello, Notice, Wire},
 };
 use crate::{
-    Error, Result,
+    Error, Result, blocking,
+    entry::Entry,
     fuse::{Connection, file_name},
 };
 
@@ -27,25 +32,50 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Debug)]
 pub struct Attachment {
     paths: Vec<PathBuf>,
-    /// The keeper stops when this is dropped.
-    failure: watch::Receiver<Option<Error>>,
+    /// The index of each lazy blob, and the plain file that it will be.
+    arriving: Vec<(usize, PathBuf)>,
+    news: watch::Receiver<News>,
+    /// Stops the keeper.
+    stop: DropGuard,
     _root: Option<Arc<OwnedFd>>,
+}
+
+/// What the fault server has said.
+#[derive(Debug, Default)]
+struct News {
+    failure: Option<Error>,
+    is_whole: bool,
 }
 
 impl BlobPlan {
     /// Makes the blobs readable in this process.
     pub async fn attach(&self) -> Result<Attachment> {
-        let (report, failure) = watch::channel(None);
-        let root = match self.server.clone() {
-            Some((launcher, hello)) => Some(Keeper { launcher, hello }.start(report).await?),
-            None => None,
+        let ((report, news), stop) = (watch::channel(News::default()), CancellationToken::new());
+        let mut attachment = Attachment {
+            paths: Vec::new(),
+            arriving: Vec::new(),
+            news,
+            stop: stop.clone().drop_guard(),
+            _root: None,
         };
-        let folder = root.as_deref().map(Connection::path_of).unwrap_or_default();
-        let path = |source: &Source| match source {
-            Source::Whole(path) => path.clone(),
-            Source::Lazy(blob) => folder.join(file_name(blob)),
-        };
-        Ok(Attachment { paths: self.sources.iter().map(path).collect(), failure, _root: root })
+        let (mut folder, mut cache) = (PathBuf::new(), PathBuf::new());
+        if let Some((launcher, hello)) = self.server.clone() {
+            cache.clone_from(&launcher.settings.cache);
+            let root = Keeper { launcher, hello }.start(report, stop).await?;
+            (folder, attachment._root) = (Connection::path_of(&root), Some(root));
+        }
+        for (index, source) in self.sources.iter().enumerate() {
+            attachment.paths.push(match source {
+                Source::Whole(path) => path.clone(),
+                Source::Lazy(blob) => {
+                    attachment
+                        .arriving
+                        .push((index, Entry::new(&cache, &blob.scope, blob.id).whole()));
+                    folder.join(file_name(blob))
+                }
+            });
+        }
+        Ok(attachment)
     }
 }
 
@@ -59,11 +89,33 @@ impl Attachment {
     ///
     /// The reader is held for a few seconds more, and should be killed in that time.
     pub async fn failure(&self) -> Error {
-        let mut failure = self.failure.clone();
-        let error = failure.wait_for(Option::is_some).await.ok().and_then(|error| error.clone());
-        match error {
-            Some(error) => error,
-            None => std::future::pending().await,
+        self.wait_for(|news| news.failure.clone()).await
+    }
+
+    /// Waits until all of the lazy blobs have arrived, which is never if there are none. Returns the
+    /// index of each, and its plain file.
+    pub async fn arrival(&self) -> &[(usize, PathBuf)] {
+        self.wait_for(|news| news.is_whole.then_some(&self.arriving[..])).await
+    }
+
+    /// Lets go of the fault server, once nothing reads the lazy paths any more. Their pages are then
+    /// a second copy, so those that no other process has mapped leave memory.
+    pub async fn release(&self) -> Result<()> {
+        let paths =
+            Vec::from_iter(self.arriving.iter().map(|(index, _)| self.paths[*index].clone()));
+        let forget = |path| Ok(fadvise(File::open(path)?, 0, None, Advice::DontNeed)?);
+        let forgotten: io::Result<()> =
+            blocking(move || paths.into_iter().try_for_each(forget)).await;
+        self.stop.token().cancel();
+        forgotten.map_err(Error::server)
+    }
+
+    async fn wait_for<T>(&self, find: impl Fn(&News) -> Option<T>) -> T {
+        let mut news = self.news.clone();
+        let found = news.wait_for(|it| find(it).is_some()).await.ok().and_then(|it| find(&it));
+        match found {
+            Some(found) => found,
+            None => pending().await,
         }
     }
 }
@@ -78,16 +130,15 @@ impl Keeper {
     /// Returns the root of the file system.
     ///
     /// It has a thread of its own, since any other may be blocked on a file that has no server.
-    async fn start(self, report: watch::Sender<Option<Error>>) -> Result<Arc<OwnedFd>> {
+    async fn start(
+        self,
+        report: watch::Sender<News>,
+        stop: CancellationToken,
+    ) -> Result<Arc<OwnedFd>> {
         let (ready, root) = oneshot::channel();
         let run = move || -> io::Result<()> {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(async {
-                tokio::select! {
-                    () = report.closed() => {}
-                    () = self.run(ready, &report) => {}
-                }
-            });
+            runtime.block_on(stop.run_until_cancelled(self.run(ready, &report)));
             Ok(())
         };
         std::thread::Builder::new().name("keeper".into()).spawn(run).map_err(Error::server)?;
@@ -97,7 +148,7 @@ impl Keeper {
     async fn run(
         mut self,
         ready: oneshot::Sender<Result<Arc<OwnedFd>>>,
-        report: &watch::Sender<Option<Error>>,
+        report: &watch::Sender<News>,
     ) {
         let (mut wire, connection) = match self.attach().await {
             Ok(attached) => attached,
@@ -107,14 +158,16 @@ impl Keeper {
         self.hello.is_sandbox = false;
         loop {
             while let Ok((notice, _)) = wire.receive().await {
-                if let Notice::Failed(error) = notice {
-                    report.send_replace(Some(error));
+                match notice {
+                    Notice::Failed(error) => report.send_modify(|news| news.failure = Some(error)),
+                    Notice::Whole => report.send_modify(|news| news.is_whole = true),
+                    Notice::Ready => {}
                 }
             }
             match self.revive(&connection).await {
                 Ok(revived) => wire = revived,
                 // Once every holder has let go, the kernel fails the reads that are waiting.
-                Err(error) => return drop(report.send_replace(Some(error))),
+                Err(error) => return report.send_modify(|news| news.failure = Some(error)),
             }
         }
     }
@@ -150,6 +203,7 @@ impl Keeper {
         Ok(match timeout(GREETING_TIMEOUT, wire.receive()).await?? {
             (Notice::Ready, fds) => Ok((wire, Connection::received(fds)?)),
             (Notice::Failed(error), _) => Err(error),
+            (Notice::Whole, _) => Err(Error::server("it spoke before its greeting")),
         })
     }
 

@@ -1,15 +1,13 @@
 //! Decides how a sandbox gets each of its blobs.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use lamina_blobstore::Blob;
 use lamina_types::{Digest, Tenant};
-use tokio::time::Instant;
+use tokio::time::timeout;
 
 use super::{Attachment, BlobPlan, launch::Launcher, plan::Source, wire::Hello};
 use crate::{Cache, ErrorKind, OnProgress, Pin, Result, metrics::Event};
-
-const FILL_POLL: Duration = Duration::from_secs(1);
 
 /// How to get the blobs that a cache lacks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -85,26 +83,23 @@ impl Cache {
 
     /// Stays attached until `blobs` are whole or stop arriving, so that sandboxes that are too
     /// short-lived to wait for that still leave a warm host behind.
-    async fn keep_filling(self, _held: (Pin, Attachment), blobs: Vec<Blob>) {
-        let (mut present, mut last_change) = (0, Instant::now());
-        while last_change.elapsed() < self.config.outage_timeout {
-            tokio::time::sleep(FILL_POLL).await;
+    async fn keep_filling(self, (_pin, attachment): (Pin, Attachment), blobs: Vec<Blob>) {
+        let mut present = 0;
+        while timeout(self.config.outage_timeout, attachment.arrival()).await.is_err() {
             match self.arrived(&blobs).await {
-                Ok(Some(now)) if now == present => {}
-                Ok(Some(now)) => (present, last_change) = (now, Instant::now()),
-                Ok(None) => return,
+                Ok(now) if now == present => return,
+                Ok(now) => present = now,
                 Err(error) => return tracing::warn!(%error, "no longer filling blobs"),
             }
         }
     }
 
-    /// How much of `blobs` is present, unless all are whole.
-    async fn arrived(&self, blobs: &[Blob]) -> Result<Option<u64>> {
-        let (mut present, mut all_whole) = (0, true);
+    /// How much of `blobs` is present.
+    async fn arrived(&self, blobs: &[Blob]) -> Result<u64> {
+        let mut present = 0;
         for blob in blobs {
             present += self.status(blob).await?.present_bytes;
-            all_whole &= self.is_whole(blob).await?;
         }
-        Ok((!all_whole).then_some(present))
+        Ok(present)
     }
 }

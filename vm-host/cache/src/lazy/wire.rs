@@ -34,11 +34,14 @@ pub(crate) struct Hello {
     pub blobs: Vec<Blob>,
     /// A guest is about to start on these blobs.
     pub is_sandbox: bool,
+    /// The client understands [`Notice::Whole`].
+    #[serde(default)]
+    pub awaits_whole: bool,
 }
 
 impl Hello {
     pub fn new(tenant: Tenant, image: Digest, blobs: Vec<Blob>) -> Self {
-        Self { version: VERSION, tenant, image, blobs, is_sandbox: false }
+        Self { version: VERSION, tenant, image, blobs, is_sandbox: false, awaits_whole: true }
     }
 }
 
@@ -48,6 +51,8 @@ pub(crate) enum Notice {
     Ready,
     /// The blobs cannot be served, or a read by one of the client's processes is about to fail.
     Failed(Error),
+    /// Each of the blobs has become a plain file in the cache.
+    Whole,
 }
 
 /// One end of a connection.

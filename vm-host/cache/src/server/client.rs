@@ -2,7 +2,11 @@
 
 use std::{io, os::fd::OwnedFd, sync::Arc};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{
+    StreamExt, TryStreamExt,
+    future::{join_all, pending},
+    stream,
+};
 use rustix::process::geteuid;
 
 use super::{Server, node::Node, start::Start};
@@ -23,9 +27,26 @@ pub(super) struct Client {
 
 impl Client {
     pub async fn fail(&self, error: Error) {
-        if let Err(error) = self.wire.send(&Notice::Failed(error), &[]).await {
-            tracing::warn!(%error, self.pid, "cannot tell a client of a failure");
+        self.tell(&Notice::Failed(error)).await;
+    }
+
+    async fn tell(&self, notice: &Notice) {
+        if let Err(error) = self.wire.send(notice, &[]).await {
+            tracing::warn!(%error, ?notice, self.pid, "cannot tell a client");
         }
+    }
+
+    /// Waits until it hangs up.
+    async fn stay(&self, awaits_whole: bool) {
+        let announce = async {
+            if awaits_whole {
+                join_all(self.nodes.iter().map(|node| node.whole())).await;
+                self.tell(&Notice::Whole).await;
+            }
+            pending().await
+        };
+        let hangup = async { while self.wire.receive::<Hello>().await.is_ok() {} };
+        tokio::select! { () = announce => {}, () = hangup => {} }
     }
 }
 
@@ -48,7 +69,7 @@ impl Server {
         lock(&self.clients).push(Arc::downgrade(&client));
         client.wire.send(&Notice::Ready, &connection.descriptors()).await?;
 
-        let hangup = async { while client.wire.receive::<Hello>().await.is_ok() {} };
+        let hangup = client.stay(hello.awaits_whole);
         Start::new(&self.cache.store, &self.traffic, &hello, &client.nodes).follow(hangup).await;
         Ok(())
     }

@@ -14,7 +14,7 @@ use tokio::{
     sync::{Notify, OnceCell},
     time::{Instant, sleep},
 };
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::traffic::{BACKGROUND_FETCHES, Traffic};
 use crate::{Cache, Result, blob_file::BlobFile, filler::Filler, lock};
@@ -39,6 +39,7 @@ pub(super) struct Content {
     arrived: Vec<OnceCell<()>>,
     reads: Mutex<Reads>,
     served: Notify,
+    published: CancellationToken,
 }
 
 struct Reads {
@@ -72,6 +73,7 @@ impl Node {
             arrived,
             reads,
             served: Notify::new(),
+            published: CancellationToken::new(),
         });
         let background = Arc::clone(&content);
         let background = tokio::spawn(async move {
@@ -108,6 +110,15 @@ impl Deref for Node {
 impl Content {
     pub fn chunks(&self) -> &ChunkList {
         self.filler.chunks()
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.published.is_cancelled()
+    }
+
+    /// Waits until the blob is a plain file.
+    pub async fn whole(&self) {
+        self.published.cancelled().await;
     }
 
     /// When each chunk was first read.
@@ -177,7 +188,7 @@ impl Content {
             }
         }
         outcome?;
-        self.filler.with_file(BlobFile::publish).await
+        self.filler.with_file(BlobFile::publish).await.map(|()| self.published.cancel())
     }
 
     /// This server would go on serving them. Its successor reads the marks anew.

@@ -88,8 +88,11 @@ impl<'a> Start<'a> {
         if read.iter().filter(|id| !known.contains(id)).count() * 10 <= read.len() {
             return;
         }
-        // Another host may lack the blobs that this one had whole.
-        read.extend(recorded.iter().filter(|id| !self.places.contains_key(id)));
+        // Reads of a blob that is whole are not seen here, and another host may lack it.
+        let seen = HashSet::<ChunkId>::from_iter(read.iter().copied());
+        let may_be_unseen =
+            |id: &&ChunkId| self.places.get(id).is_none_or(|(node, _)| node.is_whole());
+        read.extend(recorded.iter().filter(may_be_unseen).filter(|id| !seen.contains(id)));
         read.truncate(MAX_CHUNKS);
         if let Err(error) =
             self.store.record_start(&self.hello.tenant, self.hello.image, read).await

@@ -1,6 +1,6 @@
 //! From a sandbox that is on record as starting to one that takes calls.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{convert::Infallible, future::pending, sync::Arc, time::SystemTime};
 
 use lamina_cache::Attachment;
 use lamina_host_common::{Result, blocking, log_failure};
@@ -10,7 +10,7 @@ use lamina_proto::{
     v1::{Sandbox, StartProcessRequest, StopCause, sandbox::State},
 };
 use lamina_state::{PROCESSES, SandboxRecord, commands::CommandTable, saved};
-use lamina_vmm::{Console, provenance};
+use lamina_vmm::{Console, Remapper, provenance};
 use tokio::sync::mpsc;
 
 use super::{Run, live::Live, status::from_now};
@@ -80,6 +80,7 @@ impl Run<'_> {
         self.host.tell(&self.status.record.public()).await;
 
         let machine = provenance::describe(&self.launch.hardware, card)?;
+        let remapper = vm.remapper();
         let mut live = Live {
             guest: &guest,
             vm: &mut vm,
@@ -89,7 +90,10 @@ impl Run<'_> {
             blobs: &blobs,
             console,
         };
-        let cause = self.serve(&mut live, tethers, inbox).await;
+        let cause = tokio::select! {
+            cause = self.serve(&mut live, tethers, inbox) => cause,
+            never = use_plain_files(&blobs, &remapper) => match never {},
+        };
         vm.kill().await;
         guest.commands.abandon().await;
         self.ports = Some(ports);
@@ -200,6 +204,18 @@ impl Run<'_> {
         });
         log_failure(async { commands.bury(left.await?.unwrap_or_default().commands).await }.await);
     }
+}
+
+/// Later sandboxes map a blob's plain file, so one that kept its lazy file would hold a second copy.
+async fn use_plain_files(blobs: &Attachment, remapper: &Remapper) -> Infallible {
+    let switch = async {
+        for (index, path) in blobs.arrival().await {
+            remapper.replace(*index, path).await?;
+        }
+        Ok(blobs.release().await?)
+    };
+    log_failure(switch.await);
+    pending().await
 }
 
 /// A sandbox that has run before must come up even without it, or its files would be out of reach.
