@@ -37,7 +37,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use gc::{GcOptions, GcReport, Holdup, Tally};
 pub use hold::Hold;
 pub use location::Location;
-pub use publisher::{BlobWriter, Publisher};
+pub use publisher::{BlobCopy, BlobWriter, Copier, Publisher};
 pub use quota::Quotas;
 pub use record::{
     ImageLayer, ImageRecord, LayerRecord, RefRecord, RefSource, Revision, SnapshotRecord,

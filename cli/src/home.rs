@@ -71,7 +71,9 @@ impl Home {
         let (host, builder) = (host.finish()?, builder.finish()?);
 
         let store = self.store().await?;
-        let builder = serve_in_memory(Builder::new(builder, store.clone())?.services());
+        let copier = lamina_host::copier(&self.0, &host, &store);
+        let builder = Builder::with_copier(builder, store.clone(), Some(copier))?;
+        let builder = serve_in_memory(builder.services());
         let host = Host::open(
             &self.0,
             host,

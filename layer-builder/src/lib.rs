@@ -27,7 +27,7 @@ mod tag;
 
 use std::sync::Arc;
 
-use lamina_blobstore::{Quotas, Store, StoredImage};
+use lamina_blobstore::{Copier, Quotas, Store, StoredImage};
 use lamina_proto::{
     inner::v1::snapshot_store_service_server::SnapshotStoreServiceServer,
     v1::builder_service_server::BuilderServiceServer,
@@ -61,10 +61,19 @@ struct Shared {
 impl Builder {
     /// Does no I/O: CAs and credentials are read when a registry first needs them.
     pub fn new(config: Config, store: Store) -> Result<Self, ConfigError> {
+        Self::with_copier(config, store, None)
+    }
+
+    /// The same, for one whose host is in this process and takes pulled layers as they are converted.
+    pub fn with_copier(
+        config: Config,
+        store: Store,
+        copier: Option<Copier>,
+    ) -> Result<Self, ConfigError> {
         config.check()?;
         let config = Arc::new(config);
         let registries = Registries::new(config.clone());
-        let converter = Converter::new(config.concurrent_layers);
+        let converter = Converter::new(config.concurrent_layers, copier);
         let resolver = Resolver::new(store.clone());
         let limits = config.clone();
         let quotas = Arc::new(Quotas::new(move |scope| limits.stored_limit(scope)));

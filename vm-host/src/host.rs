@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::FutureExt;
-use lamina_blobstore::Store;
+use lamina_blobstore::{Copier, Store};
 use lamina_cache::Cache;
 use lamina_host_common::{Context, Error, blocking, log_failure};
 use lamina_proto::v1::{PullImageRequest, image_event::Event};
@@ -78,7 +78,7 @@ impl Host {
             HostFile::open(&home, &records).map(|file| (home, file, records))
         })
         .await?;
-        let cache = Cache::new(&home.join("cache"), store.clone(), config.cache.clone());
+        let cache = cache_in(&home, &config, &store);
         let (builders, closed) = (Builders::new(builders), CancellationToken::new());
 
         let admission = Admission::new(&config, &file);
@@ -227,6 +227,15 @@ impl Host {
     pub fn into_services(self) -> Services {
         self.services
     }
+}
+
+/// Lets a builder in this process put the layers that it pulls straight into the cache of `home`.
+pub fn copier(home: &Path, config: &Config, store: &Store) -> Copier {
+    cache_in(home, config, store).copier()
+}
+
+fn cache_in(home: &Path, config: &Config, store: &Store) -> Cache {
+    Cache::new(&home.join("cache"), store.clone(), config.cache.clone())
 }
 
 /// Brings the holds of the sandboxes in `home` up to date, as a running host does by itself.

@@ -40,5 +40,5 @@ mod turns;
 mod visits;
 
 pub use config::Config;
-pub use host::{Host, OpenError, reconcile_holds, run_if_helper};
+pub use host::{Host, OpenError, copier, reconcile_holds, run_if_helper};
 pub use lamina_vmm::{Machine, QEMU_PACKAGE};

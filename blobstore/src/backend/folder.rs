@@ -12,7 +12,7 @@ use std::{
 use bytes::Bytes;
 use rustix::fs::{Advice, fadvise};
 
-use super::{Durability, Object, Tag, blocking};
+use super::{Durability, Object, Reuse, Tag, blocking};
 use crate::{Error, Result, key::Key};
 
 /// Where objects are written before they get their names.
@@ -103,8 +103,14 @@ impl Folder {
         if durability == Durability::Now { sync_folder(parent(&path)) } else { Ok(()) }
     }
 
-    pub fn sync(&self, keys: &[Key]) -> io::Result<()> {
-        keys.iter().try_for_each(|key| File::open(self.path(key))?.sync_data())?;
+    pub fn sync(&self, keys: &[Key], reuse: Reuse) -> io::Result<()> {
+        for key in keys {
+            let file = File::open(self.path(key))?;
+            file.sync_data()?;
+            if reuse == Reuse::Unlikely {
+                fadvise(&file, 0, None, Advice::DontNeed)?;
+            }
+        }
         keys.first().map_or(Ok(()), |key| sync_folder(parent(&self.path(key))))
     }
 

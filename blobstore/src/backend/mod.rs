@@ -41,6 +41,13 @@ pub(crate) enum Durability {
     Later,
 }
 
+/// Whether what has been written is worth its place in the page cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reuse {
+    Likely,
+    Unlikely,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Backend {
     Folder(Arc<Folder>),
@@ -110,10 +117,10 @@ impl Backend {
     }
 
     /// Makes objects of one folder durable.
-    pub async fn sync(&self, keys: Vec<Key>) -> Result<()> {
+    pub async fn sync(&self, keys: Vec<Key>, reuse: Reuse) -> Result<()> {
         match (self, keys.first().cloned()) {
             (Self::Folder(folder), Some(first)) => {
-                folder.run(&first, move |folder, _| folder.sync(&keys)).await
+                folder.run(&first, move |folder, _| folder.sync(&keys, reuse)).await
             }
             _ => Ok(()),
         }

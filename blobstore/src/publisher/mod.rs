@@ -13,7 +13,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::writer::BlobWriter;
+pub use self::writer::{BlobCopy, BlobWriter, Copier};
 use crate::{
     Blob, Error, ErrorKind, ImageRecord, LayerRecord, Quotas, RefRecord, Result, Revision,
     SnapshotRecord, Store, StoredImage,

@@ -1,6 +1,6 @@
 //! Turns a stream of bytes into a stored blob.
 
-use std::{collections::VecDeque, io};
+use std::{collections::VecDeque, io, sync::Arc};
 
 use bytes::Bytes;
 use futures::executor::block_on;
@@ -10,11 +10,26 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 
 use crate::{
-    Blob, ChunkList, Error, Publisher, Result, backend::PARALLEL_REQUESTS, blob::Chunker, key::Key,
+    Blob, ChunkList, Error, Publisher, Result,
+    backend::{PARALLEL_REQUESTS, Reuse},
+    blob::Chunker,
+    key::Key,
 };
 
 /// Chunks are synced in batches of at least so many as they come, which leaves little for the end.
 const SYNC_BATCH: usize = 32;
+
+/// Takes a blob's plain bytes on their way to the store. It may block, and may give up unnoticed.
+pub trait BlobCopy: Send {
+    /// The next bytes after the blob's head.
+    fn append(&mut self, bytes: &[u8]);
+
+    /// The blob is `head`, and then all that was appended. One that is abandoned has its copy dropped.
+    fn finish(self: Box<Self>, head: &[u8], blob: &Blob, chunks: &ChunkList);
+}
+
+/// Begins a copy of a blob whose head will have so many bytes.
+pub type Copier = Arc<dyn Fn(usize) -> Box<dyn BlobCopy> + Send + Sync>;
 
 /// Cuts what is written to it into chunks, and stores those that the store lacks.
 ///
@@ -32,6 +47,8 @@ pub struct BlobWriter {
     unsynced: Vec<Key>,
     syncing: Option<AbortOnDropHandle<Result<()>>>,
     failure: Option<Error>,
+    copy: Option<Box<dyn BlobCopy>>,
+    reuse: Reuse,
 }
 
 impl BlobWriter {
@@ -48,7 +65,15 @@ impl BlobWriter {
             unsynced: Vec::new(),
             syncing: None,
             failure: None,
+            copy: None,
+            reuse: Reuse::Likely,
         }
+    }
+
+    /// Gives `copy` all that is written, which must not have begun.
+    pub fn copy_to(&mut self, copy: Box<dyn BlobCopy>) {
+        // Whoever has a copy will not read the chunks.
+        (self.copy, self.reuse) = (Some(copy), Reuse::Unlikely);
     }
 
     /// Ends the current chunk here, so that what follows can be read without what came before.
@@ -63,11 +88,12 @@ impl BlobWriter {
     }
 
     /// Stores the blob that is `head`, in chunks of its own, followed by all that was written.
-    pub fn finish(mut self, mut head: &[u8]) -> Result<Blob> {
+    pub fn finish(mut self, head: &[u8]) -> Result<Blob> {
         self.cut()?;
+        let (copy, mut rest) = (self.copy.take(), head);
         let body_chunks = self.stored.len() + self.in_flight.len();
-        while !head.is_empty() {
-            head = &head[self.push(head)?..];
+        while !rest.is_empty() {
+            rest = &rest[self.push(rest)?..];
         }
         self.cut()?;
         self.settle(0)?;
@@ -79,8 +105,10 @@ impl BlobWriter {
             self.wait(self.spawn(async move { publisher.put_chunk(&scope, bytes.into()).await }))?;
         self.unsynced.push(Key::chunk(&self.scope, id));
         self.begin_sync()?;
-        self.end_sync()?;
-        Ok(Blob { scope: self.scope, id: (*id.as_bytes()).into(), size: list.blob_size() })
+        let (scope, size) = (self.scope.clone(), list.blob_size());
+        let blob = Blob { scope, id: (*id.as_bytes()).into(), size };
+        copy.into_iter().for_each(|copy| copy.finish(head, &blob, &list));
+        self.end_sync().map(|()| blob)
     }
 
     fn push(&mut self, bytes: &[u8]) -> Result<usize> {
@@ -93,6 +121,7 @@ impl BlobWriter {
             return Err(failure.clone());
         }
         let Some(chunk) = chunk else { return Ok(()) };
+        self.copy.iter_mut().for_each(|copy| copy.append(&chunk));
         self.settle(PARALLEL_REQUESTS - 1)?;
         let is_idle = self.syncing.as_ref().is_none_or(AbortOnDropHandle::is_finished);
         if is_idle && self.unsynced.len() >= SYNC_BATCH {
@@ -120,7 +149,9 @@ impl BlobWriter {
     fn begin_sync(&mut self) -> Result<()> {
         self.end_sync()?;
         let (publisher, keys) = (self.publisher.clone(), std::mem::take(&mut self.unsynced));
-        self.syncing = Some(self.spawn(async move { publisher.store().backend.sync(keys).await }));
+        let reuse = self.reuse;
+        self.syncing =
+            Some(self.spawn(async move { publisher.store().backend.sync(keys, reuse).await }));
         Ok(())
     }
 

@@ -13,8 +13,8 @@ use std::{
 
 use bytes::Bytes;
 use futures::Stream;
-use lamina_blobstore::{Blob, BlobWriter, LayerRecord, Publisher};
-use lamina_convert::{Limits, REVISION, convert_expecting};
+use lamina_blobstore::{Blob, BlobWriter, Copier, LayerRecord, Publisher};
+use lamina_convert::{BLOCK_SIZE, Limits, REVISION, convert_expecting};
 use lamina_proto::v1::{LayerSource, layer_progress::Phase};
 use lamina_types::{Digest, Scope, Tenant};
 use tokio::sync::Semaphore;
@@ -92,12 +92,14 @@ pub(crate) struct Converter {
     locks: LayerLocks,
     workers: Arc<Workers>,
     metrics: Metrics,
+    /// Gets the blobs of pulled layers, which a host is about to need.
+    copier: Option<Copier>,
 }
 
 impl Converter {
-    pub fn new(workers: NonZeroU16) -> Self {
+    pub fn new(workers: NonZeroU16, copier: Option<Copier>) -> Self {
         let workers = Arc::new(Workers::new(workers));
-        Self { locks: LayerLocks::default(), workers, metrics: Metrics::new() }
+        Self { locks: LayerLocks::default(), workers, metrics: Metrics::new(), copier }
     }
 
     /// The layer's record in `scope`. `content` is read only if nobody has converted it yet.
@@ -147,9 +149,11 @@ impl Converter {
             advance_to(done_bytes);
             shared_lock.get().iter().for_each(|lock| lock.advance_to(done_bytes));
         });
-        let writer = publisher.blob_writer(scope.clone());
+        let mut writer = publisher.blob_writer(scope.clone());
+        let copier = self.copier.clone().filter(|_| peer == Peer::Registry);
         let layer = pipe::feed(content, move |reader| {
             let _slot = slot;
+            copier.into_iter().for_each(|begin| writer.copy_to(begin(BLOCK_SIZE)));
             convert(expected, reader, writer)
         })
         .await?;

@@ -21,6 +21,7 @@ use std::{
 use bytesize::ByteSize;
 use lamina_blobstore::Blob;
 
+pub(crate) use self::victims::Usage;
 use self::victims::{Holding, Lack, Need, Room};
 use crate::{
     Cache, Config, Error, ErrorKind, Result,
@@ -187,12 +188,16 @@ fn try_to_make_room(
     }
 }
 
-fn free_bytes(folder: &Path) -> io::Result<u64> {
+pub(crate) fn usage(folder: &Path) -> io::Result<Usage> {
+    survey(folder).map(|holdings| victims::usage(&holdings))
+}
+
+pub(crate) fn free_bytes(folder: &Path) -> io::Result<u64> {
     let disk = rustix::fs::statvfs(folder)?;
     Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
-fn mark_used(entry: &Entry, size: u64) -> io::Result<File> {
+pub(crate) fn mark_used(entry: &Entry, size: u64) -> io::Result<File> {
     entry.create_folders()?;
     let mut mark = File::options().write(true).create(true).truncate(false).open(entry.used())?;
     mark.lock_shared()?;

@@ -17,6 +17,7 @@ mod blob_file;
 mod cache;
 mod config;
 mod donors;
+mod early_copy;
 mod entry;
 mod error;
 mod eviction;

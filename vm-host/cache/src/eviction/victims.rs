@@ -24,6 +24,18 @@ pub(super) enum Need {
     Now,
 }
 
+/// What the cache's blobs take, or have been promised.
+pub(crate) struct Usage {
+    pub size: u64,
+    /// The part of that which is not on the disk yet.
+    pub to_come: u64,
+}
+
+pub(super) fn usage<K>(all: &[(K, Holding)]) -> Usage {
+    let size = all.iter().map(|(_, it)| it.size).sum();
+    Usage { size, to_come: all.iter().map(|(_, it)| it.size - it.allocated).sum() }
+}
+
 pub(super) struct Room {
     pub budget: u64,
     pub floor: u64,
@@ -41,8 +53,7 @@ impl Room {
     /// The fewest that leave room, of the least needed and then of the least recently used. If all
     /// would not, none goes.
     pub fn victims<'a, K>(&self, all: &'a [(K, Holding)]) -> Result<Vec<&'a (K, Holding)>, Lack> {
-        let size: u64 = all.iter().map(|(_, it)| it.size).sum();
-        let to_come: u64 = all.iter().map(|(_, it)| it.size - it.allocated).sum();
+        let Usage { size, to_come } = usage(all);
         let over_budget = size.saturating_sub(self.budget);
         let under_floor = self.floor.saturating_add(to_come).saturating_sub(self.free);
 

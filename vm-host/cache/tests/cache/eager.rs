@@ -1,16 +1,19 @@
 use std::{
     fs,
+    io::Write,
+    os::unix::fs::MetadataExt,
     sync::{
         Mutex,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
 };
 
+use bytesize::ByteSize;
 use lamina_blobstore::{
     Blob,
     ErrorKind::{Corrupt, Unavailable},
 };
-use lamina_cache::{ErrorKind, Progress, Status};
+use lamina_cache::{Cache, ErrorKind, Progress, Status};
 use lamina_types::Scope;
 
 use crate::fixture::*;
@@ -32,6 +35,36 @@ pub async fn a_blob_becomes_one_read_only_file() {
     let end = |reused| Progress { done: blob.size, total: blob.size, finished: true, reused };
     assert!(steps.len() > 5 && steps.is_sorted_by_key(|step| step.done));
     assert_eq!(steps[steps.len() - 2..], [end(false), end(true)]);
+}
+
+pub async fn a_blob_is_taken_as_it_is_written_if_it_fits() {
+    let world = World::new().await;
+    let write = async |cache: &Cache, bytes: &[u8], is_finished: bool| {
+        let mut writer = world.store.publisher().await.unwrap().blob_writer(Scope::Shared);
+        tokio::task::block_in_place(|| {
+            let (head, body) = bytes.split_at(4096);
+            writer.copy_to(cache.copier()(head.len()));
+            writer.write_all(body).unwrap();
+            is_finished.then(|| writer.finish(head).unwrap())
+        })
+    };
+    let cache = world.cache_with("cache", |config| {
+        (config.max_size, config.min_free) = (ByteSize::mib(8), ByteSize(0))
+    });
+    let cramped = world.cache_with("cramped", |config| config.min_free = ByteSize::pib(1));
+    let bytes = noise(1, 5 * MIB);
+    write(&cramped, &bytes, true).await;
+    write(&cache, &bytes, false).await;
+    assert_eq!([cramped.list().await.unwrap(), cache.list().await.unwrap()], [[], []]);
+
+    let blob = write(&cache, &bytes, true).await.unwrap();
+    write(&cache, &noise(2, 5 * MIB), true).await;
+    let whole = Status { blob: blob.clone(), present_bytes: blob.size, lazy: false };
+    assert_eq!(cache.list().await.unwrap(), [whole]);
+    world.cut_off_store();
+    let path = cache.fetch(&blob, &|_, _| {}).await.unwrap();
+    assert!(fs::read(&path).unwrap() == bytes);
+    assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o444);
 }
 
 /// Caches share nothing but their folder, so each is as another process.

@@ -28,6 +28,7 @@ fn main() -> ExitCode {
     lamina_cache::run_if_helper();
     let eager = trials! { eager:
         a_blob_becomes_one_read_only_file,
+        a_blob_is_taken_as_it_is_written_if_it_fits,
         of_many_callers_one_fetches,
         a_failed_fetch_leaves_no_file,
         a_blob_of_the_wrong_size_is_fetched_again,
