@@ -6,7 +6,6 @@ product. Both servers read through the host's page cache, and the guest may cach
 
 import io
 import os
-import re
 import shlex
 import shutil
 import socket
@@ -172,10 +171,10 @@ def adapt(option: Option, shared_memory: bool) -> Option:
         return name, " ".join(["root=/dev/vda rootfstype=erofs rootwait ro init=/init", *kept])
     if name == "-m":
         return name, f"{MEMORY_MIB}M"
-    if name == "-object" and value.startswith("memory-backend-ram"):
-        value = re.sub(r"size=\w+", f"size={MEMORY_MIB}M", value)
+    if name == "-object" and "id=ram" in value.split(","):
         # A vhost-user server reads the guest's memory directly.
-        return name, value.replace("-ram", "-memfd,share=on", 1) if shared_memory else value
+        kind = "memfd,share=on" if shared_memory else "ram"
+        return name, f"memory-backend-{kind},id=ram,size={MEMORY_MIB}M"
     return option
 
 

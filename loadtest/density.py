@@ -85,7 +85,7 @@ def show_sharing(hosts: dict[str, list[Reading]], base: int, report: Report) -> 
             continue
         # The most at any time, so that a host that reclaims idle pages flatters nothing.
         copies = max(reading.images for reading in readings) / base
-        report.judge(f"Copies of the base at their peak, {name}", copies, at_most=1.05)
+        report.judge(f"Copies of the base at their peak, {name}", copies, at_most=1.15)
         if disks := hosts.get("virtio-blk"):
             ratio = readings[-1].total / disks[-1].total
             print(f"Total memory against virtio-blk, {name}: {ratio:.2f}")

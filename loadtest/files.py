@@ -131,7 +131,7 @@ def beside_baselines(options: Options, plan: Plan) -> Sequence[Table]:
         run(["sync", "--file-system", folder])
         first, warm = tabulate(take_turns(plan, contenders, files), f"QEMU, {qemu.accelerator}")
 
-    for other, target in [("virtio-blk", 1.7), ("virtio-fs", 5)]:
+    for other, target in [("virtio-blk", 2.5), ("virtio-fs", 5)]:
         if other in contenders and first.has([FIRST_READ]):
             lead = first.leads(other)[FIRST_READ]
             judge_lead(f"First read of the library, times as fast as {other}", lead, target)
@@ -140,7 +140,7 @@ def beside_baselines(options: Options, plan: Plan) -> Sequence[Table]:
             judge_lead("Geometric mean of the five first rounds, the same", lead, target)
     if warm.rows:
         lead, worst = min((lead, name) for name, lead in warm.leads("virtio-blk").items())
-        judge(f"The worst warm time against virtio-blk, in {worst}", 1 / lead, at_most=1.1)
+        judge(f"The worst warm time against virtio-blk, in {worst}", 1 / lead, at_most=1)
     if warm.has(PUBLISHED):
         for other in warm.contenders[1:]:
             lead = warm.mean_lead(other, PUBLISHED)
@@ -179,6 +179,14 @@ def beside_peer(options: Options, plan: Plan) -> Sequence[Table]:
     if warm.has(PUBLISHED):
         lead = warm.mean_lead("microsandbox", PUBLISHED)
         judge_lead("Geometric mean of the 14, times as fast as microsandbox", lead, at_least=1)
+    leads = [
+        (lead, name)
+        for it in (first, warm)
+        if it.rows
+        for name, lead in it.leads("microsandbox").items()
+    ]
+    for lead, worst in sorted(leads)[:1]:
+        judge_lead(f"The worst workload, first or warm, which is {worst}", lead, at_least=1)
     return first, warm
 
 

@@ -3,11 +3,15 @@
 import gzip
 import io
 import json
+import random
 import tarfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from measure import MIB, busybox
 from registry import OCI, digest
+
+SMALL_BYTES = 5_000_000
 
 
 def marker(text: str) -> bytes:
@@ -51,3 +55,27 @@ def write_layout(folder: Path, base: Path, images: Mapping[str, Sequence[bytes]]
         manifests.append(entry | {"annotations": {"org.opencontainers.image.ref.name": tag}})
     (folder / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": manifests}))
     (folder / "oci-layout").write_text(json.dumps({"imageLayoutVersion": "1.0.0"}))
+
+
+def write_layer(path: Path, size: int) -> None:
+    """busybox as `true`, and a file that brings the layer to `size`.
+
+    That file repeats one block, so it takes little room in the tar and the store, but all its room
+    in the blob and the pack.
+    """
+    files = {"bin/true": busybox().read_bytes(), "etc/passwd": b"root:x:0:0::/:/bin/sh\n"}
+    pieces = -(-(size - len(files["bin/true"])) // MIB)
+
+    def header(name: str, length: int) -> bytes:
+        entry = tarfile.TarInfo(name)
+        entry.size, entry.mode = length, 0o755
+        return entry.tobuf()
+
+    start = io.BytesIO()
+    for name, data in files.items():
+        start.write(header(name, len(data)) + data + bytes(-len(data) % tarfile.BLOCKSIZE))
+    start.write(header("filler", pieces * MIB))
+    with path.open("wb") as out:
+        out.write(gzip.compress(start.getvalue(), compresslevel=1))
+        out.writelines([gzip.compress(random.Random(1).randbytes(4096) * (MIB // 4096))] * pieces)
+        out.write(gzip.compress(bytes(2 * tarfile.BLOCKSIZE)))

@@ -104,7 +104,7 @@ def count_bytes(bench: Bench, options: Options, image: str, warm: Path) -> None:
     with scratch() as home:
         # With no background fill, all that crosses the link is on behalf of the guest.
         bench.unrecorded(home, image, START, LAMINA_HOST_CACHE__FILL_RATE="0B")
-    judge("Waited for by a first start, in %", 100 * bench.link.received / stored, at_most=10)
+    judge("Waited for by a first start, in %", 100 * bench.link.received / stored, at_most=6)
 
     rebuilt = bench.publish(rebuilt_layer(options.layer))
     judge("Added to the store by a rebuild, in %", 100 * (bench.stored() / stored - 1), at_most=10)

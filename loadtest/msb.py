@@ -3,6 +3,7 @@
 Where KVM is unusable, the images are pulled here and this file then runs in `scripts/outer-vm`.
 """
 
+import gzip
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from home import MACHINE, Home
+from layouts import write_layout
 from measure import Options, run, scratch, without_settings
 from registry import serving
 from turns import Boot, Guest, Plan, Results, Times, on_lamina, take_turns, through_cli
@@ -40,6 +42,28 @@ def native_msb() -> str:
 
 def msb_env(homes: Path) -> dict[str, str]:
     return without_settings() | {"HOME": str(homes / "msb"), "MSB_HOME": str(homes / "msb")}
+
+
+def load(layer: Path, homes: Path) -> str:
+    """Makes microsandbox a home with an image of that layer, and returns the image's name."""
+    # msb reads only the first member of a gzip file.
+    (homes / "whole").write_bytes(gzip.compress(gzip.decompress(layer.read_bytes())))
+    write_layout(homes / "layout", homes / "whole", {"small": []})
+    archive = shutil.make_archive(str(homes / "layout"), "tar", homes / "layout")
+    (homes / "msb").mkdir()
+    run([native_msb(), "load", f"--input={archive}", "--tag=small:latest"], msb_env(homes))
+    return "small:latest"
+
+
+def again_in_outer_vm(script: str, options: Options, *flags: str) -> None:
+    print("\nKVM is unusable here, so this runs in an emulated machine that has it.", flush=True)
+    flags += (
+        f"--lamina={options.lamina}",
+        f"--layer={options.layer}",
+        f"--rounds={options.rounds}",
+    )
+    if subprocess.call([OUTER_VM, sys.executable, script, *flags]) != 0:
+        sys.exit("the outer VM failed")
 
 
 @contextmanager
@@ -88,15 +112,24 @@ def beside_microsandbox(options: Options, plan: Plan) -> Results:
 
 
 @contextmanager
-def on_microsandbox(homes: Path, image: str) -> Iterator[Guest]:
-    """`msb run` does not stream its input."""
+def msb_sandbox(homes: Path, image: str) -> Iterator[str]:
+    """Yields the name of a running sandbox."""
     env = msb_env(homes)
     run([native_msb(), "create", "--name=bench", "--no-net", "--pull=never", *MACHINE, image], env)
     try:
-        with through_cli([native_msb(), "exec", "--quiet", "--stream", "bench"], env) as guest:
-            yield guest
+        yield "bench"
     finally:
         run([native_msb(), "remove", "--force", "bench"], env)
+
+
+@contextmanager
+def on_microsandbox(homes: Path, image: str) -> Iterator[Guest]:
+    """`msb run` does not stream its input."""
+    with (
+        msb_sandbox(homes, image) as name,
+        through_cli([native_msb(), "exec", "--quiet", "--stream", name], msb_env(homes)) as guest,
+    ):
+        yield guest
 
 
 def compare(home: Home, image: str, plan: Plan) -> Results:

@@ -244,14 +244,15 @@ def peer(options: Options) -> None:
 def main() -> None:
     parts = {part.__name__: part for part in [answer, standstill, density, growth, rounds]}
     parser = option_parser(__doc__)
-    parser.add_argument("--only", choices=[*parts, "peer"], help="one part (default: all)")
+    names = [*parts, "peer"]
+    parser.add_argument("--only", nargs="+", choices=names, default=names, help="parts")
     options, given = options_from(parser)
-    if chosen := [part for name, part in parts.items() if given.only in (None, name)]:
+    if chosen := [part for name, part in parts.items() if name in given.only]:
         with empty_home(options, "auto") as home:
             home.add_images(options.layer, {IMAGE: []})
             for part in chosen:
                 part(home, options)
-    if given.only in (None, "peer"):
+    if "peer" in given.only:
         peer(options)
 
 

@@ -2,14 +2,8 @@
 """Times `lamina run` beside a bare boot and microsandbox, and across depths and sizes."""
 
 import ctypes
-import gzip
-import io
 import os
-import random
-import shutil
-import subprocess
 import sys
-import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -17,13 +11,11 @@ from pathlib import Path
 
 from bare import Bare
 from home import IN_MEMORY, MACHINE, Home
-from layouts import marker, write_layout
+from layouts import SMALL_BYTES, marker, write_layer
 from measure import (
-    MIB,
     Contender,
     Options,
     Sample,
-    busybox,
     compare,
     has,
     judge,
@@ -32,10 +24,9 @@ from measure import (
     run,
     scratch,
 )
-from msb import OUTER_VM, kvm_works, msb_env, native_msb
+from msb import again_in_outer_vm, kvm_works, load, msb_env, native_msb
 
 LAYERS = 127
-SMALL_BYTES = 5_000_000
 LARGE_BYTES = 5_000_000_000
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -73,30 +64,6 @@ def run_with_orphans(command: list[str], env: dict[str, str]) -> Sample:
             )
     prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(0))
     return sample
-
-
-def write_layer(path: Path, size: int) -> None:
-    """busybox as `true`, and a file that brings the layer to `size`.
-
-    That file repeats one block, so it takes little room in the tar and the store, but all its room
-    in the blob and the pack.
-    """
-    files = {"bin/true": busybox().read_bytes(), "etc/passwd": b"root:x:0:0::/:/bin/sh\n"}
-    pieces = -(-(size - len(files["bin/true"])) // MIB)
-
-    def header(name: str, length: int) -> bytes:
-        entry = tarfile.TarInfo(name)
-        entry.size, entry.mode = length, 0o755
-        return entry.tobuf()
-
-    start = io.BytesIO()
-    for name, data in files.items():
-        start.write(header(name, len(data)) + data + bytes(-len(data) % tarfile.BLOCKSIZE))
-    start.write(header("filler", pieces * MIB))
-    with path.open("wb") as out:
-        out.write(gzip.compress(start.getvalue(), compresslevel=1))
-        out.writelines([gzip.compress(random.Random(1).randbytes(4096) * (MIB // 4096))] * pieces)
-        out.write(gzip.compress(bytes(2 * tarfile.BLOCKSIZE)))
 
 
 def against_the_floor(options: Options) -> None:
@@ -150,29 +117,16 @@ def across_images(options: Options) -> None:
 
 
 def microsandbox(layer: Path, folder: Path) -> Contender:
-    # msb reads only the first member of a gzip file.
-    (folder / "whole").write_bytes(gzip.compress(gzip.decompress(layer.read_bytes())))
-    write_layout(folder / "layout", folder / "whole", {"small": []})
-    archive = shutil.make_archive(str(folder / "layout"), "tar", folder / "layout")
-    (folder / "msb").mkdir()
-    msb, env = native_msb(), msb_env(folder)
-    run([msb, "load", f"--input={archive}", "--tag=small:latest"], env)
     flags = ["--pull=never", "--no-net", "--no-stdin", *MACHINE]
-    return lambda _: run([msb, "run", *flags, "small:latest", "--", "true"], env)
+    command = [native_msb(), "run", *flags, load(layer, folder), "--", "true"]
+    return lambda _: run(command, msb_env(folder))
 
 
 def beside_microsandbox(options: Options) -> None:
     if not all([has("crosvm"), has("msb")]):
         return
     if not kvm_works():
-        print(
-            "\nKVM is unusable here, so this runs in an emulated machine that has it.", flush=True
-        )
-        flags = [f"--lamina={options.lamina}", f"--layer={options.layer}"]
-        flags += [f"--rounds={options.rounds}", "--only=peer"]
-        if subprocess.call([OUTER_VM, sys.executable, __file__, *flags]) != 0:
-            sys.exit("the outer VM failed")
-        return
+        return again_in_outer_vm(__file__, options, "--only=peer")
 
     with empty_home(options) as home, scratch() as folder:
         write_layer(folder / "small", SMALL_BYTES)
@@ -194,10 +148,10 @@ def beside_microsandbox(options: Options) -> None:
 def main() -> None:
     parts = {"floor": against_the_floor, "images": across_images, "peer": beside_microsandbox}
     parser = option_parser(__doc__)
-    parser.add_argument("--only", choices=parts, help="one part (default: all)")
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts), help="parts")
     options, given = options_from(parser)
     for name, part in parts.items():
-        if given.only in (None, name):
+        if name in given.only:
             part(options)
 
 
