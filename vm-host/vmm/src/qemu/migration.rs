@@ -19,8 +19,9 @@ const MAX_STATE_BYTES: u64 = 64 << 20;
 
 /// The guest runs until the last moment, so the state says that it is to run on.
 pub(super) async fn save(monitor: &mut Monitor) -> io::Result<Vec<u8>> {
-    let mut state = Vec::new();
-    begin(monitor, "migrate").await?.take(MAX_STATE_BYTES).read_to_end(&mut state).await?;
+    let (mut channel, mut state) = (open_channel(monitor).await?.take(MAX_STATE_BYTES), Vec::new());
+    // QEMU holds its main lock while it writes, so with the channel full it cannot even answer.
+    tokio::try_join!(begin(monitor, "migrate"), channel.read_to_end(&mut state))?;
     loop {
         let migration = monitor.call("query-migrate", json!({})).await?;
         match migration["status"].as_str() {
@@ -48,25 +49,23 @@ pub(super) fn machine(state: &[u8]) -> Option<&str> {
 pub(super) async fn load(monitor: &mut Monitor, state: &[u8]) -> io::Result<()> {
     // Else QEMU would announce the saved guest's hardware address on this one's network.
     monitor.call("migrate-set-parameters", json!({ "announce-rounds": 0 })).await?;
-    begin(monitor, "migrate-incoming").await?.write_all(state).await?;
+    let mut channel = open_channel(monitor).await?;
+    begin(monitor, "migrate-incoming").await?;
+    channel.write_all(state).await?;
+    drop(channel);
     monitor.until_resumed().await
 }
 
-async fn begin(monitor: &mut Monitor, command: &str) -> io::Result<UnixStream> {
+async fn open_channel(monitor: &mut Monitor) -> io::Result<UnixStream> {
     let capabilities = json!([{ "capability": "x-ignore-shared", "state": true }]);
     monitor.call("migrate-set-capabilities", json!({ "capabilities": capabilities })).await?;
     let (near, far) = UnixStream::pair()?;
-    monitor.give(CHANNEL, far.as_fd()).await?;
-    monitor.call(command, json!({ "uri": format!("fd:{CHANNEL}") })).await.map(|_| near)
+    monitor.give(CHANNEL, far.as_fd()).await.map(|()| near)
+}
+
+async fn begin(monitor: &mut Monitor, command: &str) -> io::Result<()> {
+    monitor.call(command, json!({ "uri": format!("fd:{CHANNEL}") })).await.map(drop)
 }
 
 #[cfg(test)]
-#[test]
-fn a_state_names_its_machine_but_cannot_add_options() {
-    let name = format!("{MACHINE_FAMILY}7.2");
-    let length = u32::try_from(name.len()).unwrap().to_be_bytes();
-    let state = |name: &str| [b"QEVM\0\0\0\x03\x07", &length[..], name.as_bytes()].concat();
-    assert_eq!(machine(&state(&format!("{name}\x01more"))), Some(&*name));
-    assert_eq!(machine(&state(&name.replace('.', ","))), None);
-    assert_eq!(machine(&[]), None);
-}
+mod tests;
