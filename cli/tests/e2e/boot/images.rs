@@ -21,9 +21,11 @@ fn work_done(run: &Outcome, layers: &[String]) -> [Vec<bool>; 2] {
     })
 }
 
-on_both_vmms!(a_layer_is_converted_and_fetched_once);
-fn a_layer_is_converted_and_fetched_once(vmm: Vmm) {
-    let (home, registry) = (Home::on(vmm), Registry::start());
+on_both_vmms!(a_layer_is_converted_once_and_straight_into_the_cache);
+fn a_layer_is_converted_once_and_straight_into_the_cache(vmm: Vmm) {
+    // On a disk with little room, layers are fetched after their conversion.
+    let (home, registry) =
+        (Home::on(vmm).env("LAMINA_HOST_CACHE__MIN_FREE", "0B"), Registry::start());
     let [first, second] = ["first", "second"]
         .map(|name| home.layout(&Image::busybox().layer(Layer::new().file("name", name))));
     let [first_name, second_name] = [(&first, "first"), (&second, "second")]
@@ -38,11 +40,16 @@ fn a_layer_is_converted_and_fetched_once(vmm: Vmm) {
 
     let cold = run(&first_name);
     assert_eq!(cold.stdout, "first");
-    assert_eq!(work_done(&cold, &first.layers), [[true, true]; 2], "{}", cold.stderr);
+    assert_eq!(work_done(&cold, &first.layers), [[true, true], [false; 2]], "{}", cold.stderr);
 
     let sibling = run(&second_name);
     assert_eq!(sibling.stdout, "second");
-    assert_eq!(work_done(&sibling, &second.layers), [[false, true]; 2], "{}", sibling.stderr);
+    assert_eq!(
+        work_done(&sibling, &second.layers),
+        [[false, true], [false; 2]],
+        "{}",
+        sibling.stderr
+    );
     let downloads_base =
         |line: &&String| line.contains("\"GET ") && line.contains(&first.layers[0]);
     assert_eq!(registry.requests().iter().filter(downloads_base).count(), 1);
