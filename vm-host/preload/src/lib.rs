@@ -5,3 +5,4 @@
 mod mmap;
 mod remap;
 mod space;
+mod sys;

@@ -19,11 +19,12 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
-use libc::{
-    MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, off_t,
-};
+use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, off_t};
 
-use crate::remap;
+use crate::{
+    remap,
+    sys::{map, replace},
+};
 
 const WRITABLE: c_int = PROT_READ | PROT_WRITE;
 
@@ -164,35 +165,6 @@ unsafe fn place(
         }
         (libc::pread(fd, base.add(start), size, offset).try_into() == Ok(size)).then_some(())
     }
-}
-
-/// # Safety
-/// As for `mmap` with `MAP_FIXED`.
-pub unsafe fn replace(
-    at: *mut c_void,
-    len: usize,
-    prot: c_int,
-    flags: c_int,
-    fd: c_int,
-    offset: off_t,
-) -> Option<()> {
-    // SAFETY: the same contract.
-    (unsafe { map(at, len, prot, flags | MAP_FIXED, fd, offset) } != MAP_FAILED).then_some(())
-}
-
-/// # Safety
-/// As for `mmap`.
-unsafe fn map(
-    at: *mut c_void,
-    len: usize,
-    prot: c_int,
-    flags: c_int,
-    fd: c_int,
-    offset: off_t,
-) -> *mut c_void {
-    let [prot, flags, fd] = [prot, flags, fd].map(libc::c_long::from);
-    // SAFETY: the caller's contract. On failure `syscall` sets errno and returns `MAP_FAILED`.
-    unsafe { libc::syscall(libc::SYS_mmap, at, len, prot, flags, fd, offset) as *mut c_void }
 }
 
 fn pair<A: FromStr, B: FromStr>(text: &str) -> Option<(A, B)> {

@@ -12,7 +12,7 @@ use std::{
 
 use libc::{MAP_SHARED, PROT_READ};
 
-use crate::mmap::replace;
+use crate::sys::replace;
 
 /// Neither VMM uses it.
 const SIGNAL: c_int = libc::SIGURG;

@@ -19,7 +19,6 @@ mod parts;
 mod placeholder;
 pub mod provenance;
 mod qemu;
-mod remap;
 mod share;
 mod vm;
 
@@ -27,5 +26,5 @@ pub use arch::QEMU_PACKAGE;
 pub use console::Console;
 pub use hardware::{Access, Hardware, Nic, Origin, Program, Share, Tap, memory_bytes, page_bytes};
 pub use machine::{Machine, TrialSettings};
-pub use remap::Remapper;
+pub use pack::Remapper;
 pub use vm::{Failure, Vm};

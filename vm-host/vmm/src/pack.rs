@@ -2,6 +2,7 @@
 //!
 //! The VMM is given an empty placeholder, and the preload library maps the blobs over it.
 
+mod remap;
 #[cfg(test)]
 mod tests;
 
@@ -17,11 +18,11 @@ use std::{
 
 use lamina_host_common::{Context, Error, Result};
 
+pub use self::remap::Remapper;
 use crate::{
     child::{inherited_path, memory_file},
     hardware::page_bytes,
     placeholder::Placeholder,
-    remap::Remapper,
 };
 
 static PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liblamina_preload.so"));
@@ -88,7 +89,7 @@ impl Pack {
 }
 
 /// Reading past the end of a mapped file would kill the VMM.
-pub(crate) fn open_blob(path: &Path, size: u64) -> Result<File> {
+fn open_blob(path: &Path, size: u64) -> Result<File> {
     let file = File::open(path).at("open", path)?;
     match file.metadata().at("inspect", path)?.len() {
         found if found == size => Ok(file),

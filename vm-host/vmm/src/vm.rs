@@ -26,10 +26,9 @@ use crate::{
     hardware::{Hardware, Nic, Origin, Program, Tap},
     initramfs::Initramfs,
     jail::{self, Jail},
-    pack,
+    pack::{self, Remapper},
     parts::Parts,
     qemu::Qemu,
-    remap::Remapper,
     share,
 };
 

@@ -13,7 +13,7 @@ use lamina_host_common::{Context, Error, Result, blocking};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tokio::{io::Interest, net::UnixDatagram};
 
-use crate::pack::open_blob;
+use super::open_blob;
 
 const DONE: u8 = 1;
 
@@ -25,7 +25,7 @@ pub struct Remapper {
 }
 
 impl Remapper {
-    pub(crate) fn new(socket: net::UnixDatagram, blobs: Vec<Range<u64>>) -> Result<Self> {
+    pub(super) fn new(socket: net::UnixDatagram, blobs: Vec<Range<u64>>) -> Result<Self> {
         let socket = socket.set_nonblocking(true).and_then(|()| UnixDatagram::from_std(socket));
         Ok(Self { socket: socket.doing(|| "watch the pack's socket")?, blobs })
     }
