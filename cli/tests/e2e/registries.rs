@@ -277,6 +277,8 @@ fn a_local_name_has_an_image_for_each_platform_until_it_is_replaced() {
     import("localhost/app", "amd64");
     home.lamina(&["image", "tag", "localhost/app", "localhost/other"]).ok();
     assert_eq!(platforms("localhost/other"), "linux/amd64\nlinux/arm64");
+    home.lamina(&["image", "tag", "localhost/other", "localhost/other"]).ok();
+    assert_eq!(platforms("localhost/other"), "linux/amd64\nlinux/arm64");
 
     // An image from before the commit must not live on for the other platform.
     home.create(&[], "localhost/other").command("commit", &["localhost/other"]).ok();

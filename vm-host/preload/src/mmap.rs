@@ -23,7 +23,7 @@ use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_W
 
 use crate::{
     remap,
-    sys::{map, replace},
+    sys::{map, replace, variable},
 };
 
 const WRITABLE: c_int = PROT_READ | PROT_WRITE;
@@ -89,13 +89,8 @@ pub unsafe extern "C" fn mmap64(
 }
 
 /// The rest of `variable`, if `fd` is its placeholder.
-fn words_for(variable: &CStr, fd: c_int) -> Option<Words> {
-    // SAFETY: a VMM never changes this variable, so its text stays in place.
-    let text = unsafe {
-        let value = libc::getenv(variable.as_ptr());
-        (!value.is_null()).then(|| CStr::from_ptr(value))
-    }?;
-    let mut words = text.to_str().ok()?.split_whitespace();
+fn words_for(name: &CStr, fd: c_int) -> Option<Words> {
+    let mut words = variable(name)?.split_whitespace();
     let mut stat = MaybeUninit::uninit();
     // SAFETY: `fstat` fills the structure whenever it succeeds.
     let stat = unsafe { (libc::fstat(fd, stat.as_mut_ptr()) == 0).then(|| stat.assume_init()) }?;

@@ -5,14 +5,14 @@
 //! to fork its devices from a process that has a second thread.
 
 use std::{
-    ffi::{CStr, c_int, c_void},
+    ffi::{c_int, c_void},
     mem, ptr,
     sync::OnceLock,
 };
 
 use libc::{MAP_SHARED, PROT_READ};
 
-use crate::sys::replace;
+use crate::sys::{replace, variable};
 
 /// Neither VMM uses it.
 const SIGNAL: c_int = libc::SIGURG;
@@ -36,12 +36,11 @@ struct Control {
 /// # Safety
 /// The `len` bytes at `base` must be the pack, and stay mapped.
 pub unsafe fn listen(base: *mut c_void, len: usize) -> Option<()> {
-    // SAFETY: a VMM never changes this variable. All zeros is a valid `sigaction`, the handler makes
-    // only system calls, and the socket was passed for this alone.
+    let socket = variable(c"LAMINA_REMAP")?.parse().ok()?;
+    PACK.set(Pack { socket, address: base.expose_provenance(), len }).ok()?;
+    // SAFETY: all zeros is a valid `sigaction`, the handler makes only system calls, and the socket
+    // was passed for this alone.
     unsafe {
-        let name = libc::getenv(c"LAMINA_REMAP".as_ptr());
-        let socket = CStr::from_ptr(name.as_ref()?).to_str().ok()?.parse().ok()?;
-        PACK.set(Pack { socket, address: base.expose_provenance(), len }).ok()?;
         let mut action: libc::sigaction = mem::zeroed();
         action.sa_sigaction = serve as *const () as usize;
         action.sa_flags = libc::SA_RESTART;

@@ -1,8 +1,18 @@
-//! The kernel's own `mmap`, since this library has taken the C library's name for it.
+//! Calls that never allocate. `mmap` is the kernel's own, since this library has taken libc's name for it.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 
 use libc::{MAP_FAILED, MAP_FIXED, off_t};
+
+/// One of the variables that the supervisor sets for this library.
+pub fn variable(name: &CStr) -> Option<&'static str> {
+    // SAFETY: a VMM never changes these variables, so their text stays in place.
+    let text = unsafe {
+        let value = libc::getenv(name.as_ptr());
+        (!value.is_null()).then(|| CStr::from_ptr(value))
+    };
+    text?.to_str().ok()
+}
 
 /// # Safety
 /// As for `mmap` with `MAP_FIXED`.

@@ -43,9 +43,7 @@ impl Pack {
     pub fn open(blobs: &[(PathBuf, u64)], device_bytes: u64) -> Result<Self> {
         let (mut files, mut layout, mut places, mut start) = (vec![], vec![], vec![], 0);
         for (path, size) in blobs {
-            let file = open_blob(path, *size)?;
-            let inode = file.metadata().at("inspect", path)?.ino();
-            let extent = Extent { inode, size: size.next_multiple_of(page_bytes()) };
+            let (file, extent) = open_blob(path, *size)?;
             places.push(start..start + size);
             start += extent.size;
             layout.push(extent);
@@ -89,12 +87,16 @@ impl Pack {
 }
 
 /// Reading past the end of a mapped file would kill the VMM.
-fn open_blob(path: &Path, size: u64) -> Result<File> {
+fn open_blob(path: &Path, size: u64) -> Result<(File, Extent)> {
     let file = File::open(path).at("open", path)?;
-    match file.metadata().at("inspect", path)?.len() {
-        found if found == size => Ok(file),
-        found => Err(Error::Damaged(path.into(), format!("it has {found} bytes, not {size}"))),
+    let found = file.metadata().at("inspect", path)?;
+    if found.len() != size {
+        return Err(Error::Damaged(
+            path.into(),
+            format!("it has {} bytes, not {size}", found.len()),
+        ));
     }
+    Ok((file, Extent { inode: found.ino(), size: size.next_multiple_of(page_bytes()) }))
 }
 
 /// What the VMM's memory map must show. Device numbers are left out, since overlayfs and btrfs

@@ -1,7 +1,13 @@
 //! Keeps a sandbox's lazy blobs readable, whatever becomes of the fault server.
 
 use std::{
-    fs::File, future::pending, io, os::fd::OwnedFd, path::PathBuf, sync::Arc, time::Duration,
+    fs::File,
+    future::pending,
+    io,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
 };
 
 use rustix::fs::{Advice, fadvise};
@@ -51,31 +57,26 @@ impl BlobPlan {
     /// Makes the blobs readable in this process.
     pub async fn attach(&self) -> Result<Attachment> {
         let ((report, news), stop) = (watch::channel(News::default()), CancellationToken::new());
-        let mut attachment = Attachment {
-            paths: Vec::new(),
-            arriving: Vec::new(),
-            news,
-            stop: stop.clone().drop_guard(),
-            _root: None,
-        };
-        let (mut folder, mut cache) = (PathBuf::new(), PathBuf::new());
+        let guard = stop.clone().drop_guard();
+        let (mut root, mut arriving) = (None, Vec::new());
         if let Some((launcher, hello)) = self.server.clone() {
-            cache.clone_from(&launcher.settings.cache);
-            let root = Keeper { launcher, hello }.start(report, stop).await?;
-            (folder, attachment._root) = (Connection::path_of(&root), Some(root));
+            arriving = self.plain_files(&launcher.settings.cache);
+            root = Some(Keeper { launcher, hello }.start(report, stop).await?);
         }
-        for (index, source) in self.sources.iter().enumerate() {
-            attachment.paths.push(match source {
-                Source::Whole(path) => path.clone(),
-                Source::Lazy(blob) => {
-                    attachment
-                        .arriving
-                        .push((index, Entry::new(&cache, &blob.scope, blob.id).whole()));
-                    folder.join(file_name(blob))
-                }
-            });
-        }
-        Ok(attachment)
+        let folder = root.as_ref().map(|root| Connection::path_of(root)).unwrap_or_default();
+        let paths = self.sources.iter().map(|source| match source {
+            Source::Whole(path) => path.clone(),
+            Source::Lazy(blob) => folder.join(file_name(blob)),
+        });
+        Ok(Attachment { paths: paths.collect(), arriving, news, stop: guard, _root: root })
+    }
+
+    fn plain_files(&self, cache: &Path) -> Vec<(usize, PathBuf)> {
+        let files = self.sources.iter().enumerate().filter_map(|(index, source)| match source {
+            Source::Whole(_) => None,
+            Source::Lazy(blob) => Some((index, Entry::new(cache, &blob.scope, blob.id).whole())),
+        });
+        files.collect()
     }
 }
 

@@ -4,17 +4,15 @@
 //! A server outlives and precedes clients of other releases, so fields are only ever added.
 
 use std::{
-    io::{self, IoSlice, IoSliceMut},
+    io::{self, IoSliceMut},
     mem::MaybeUninit,
     os::fd::{BorrowedFd, OwnedFd},
 };
 
 use lamina_blobstore::Blob;
+use lamina_host_common::socket::send_with_fds;
 use lamina_types::{Digest, Tenant};
-use rustix::net::{
-    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, UCred,
-};
+use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, UCred};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::io::{Interest, unix::AsyncFd};
 
@@ -70,15 +68,7 @@ impl Wire {
 
     pub async fn send(&self, message: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
         let json = serde_json::to_vec(message)?;
-        let send = |socket: &OwnedFd| {
-            let mut space = [MaybeUninit::uninit(); CONTROL_SIZE];
-            let mut control = SendAncillaryBuffer::new(&mut space);
-            if !fds.is_empty() {
-                control.push(SendAncillaryMessage::ScmRights(fds));
-            }
-            Ok(net::sendmsg(socket, &[IoSlice::new(&json)], &mut control, SendFlags::NOSIGNAL)?)
-        };
-        self.0.async_io(Interest::WRITABLE, send).await.map(drop)
+        self.0.async_io(Interest::WRITABLE, |socket| send_with_fds(socket, &json, fds)).await
     }
 
     /// The next message. The other end's going away is an error. Safe to cancel.

@@ -2,15 +2,13 @@
 
 use std::{
     fs::File,
-    io::{self, IoSlice},
-    mem::MaybeUninit,
+    io,
     ops::Range,
     os::{fd::AsFd, unix::net},
     path::Path,
 };
 
-use lamina_host_common::{Context, Error, Result, blocking};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use lamina_host_common::{Context, Error, Result, blocking, socket::send_with_fds};
 use tokio::{io::Interest, net::UnixDatagram};
 
 use super::open_blob;
@@ -35,19 +33,13 @@ impl Remapper {
         let no_blob = || Error::Invalid(format!("the pack has no blob {index}"));
         let Range { start, end } = *self.blobs.get(index).ok_or_else(no_blob)?;
         let owned = path.to_owned();
-        let file = blocking(move || open_blob(&owned, end - start)).await?;
+        let (file, _) = blocking(move || open_blob(&owned, end - start)).await?;
         self.ask([start, end - start], &file).await.at("have the VMM map", path)
     }
 
     async fn ask(&self, range: [u64; 2], file: &File) -> io::Result<()> {
-        let (range, fds) = (range.map(u64::to_ne_bytes), [file.as_fd()]);
-        let send = || {
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-            let mut control = SendAncillaryBuffer::new(&mut space);
-            control.push(SendAncillaryMessage::ScmRights(&fds));
-            let data = [IoSlice::new(range.as_flattened())];
-            Ok(sendmsg(&self.socket, &data, &mut control, SendFlags::NOSIGNAL)?)
-        };
+        let range = range.map(u64::to_ne_bytes);
+        let send = || send_with_fds(&self.socket, range.as_flattened(), &[file.as_fd()]);
         self.socket.async_io(Interest::WRITABLE, send).await?;
         let mut answer = [0];
         self.socket.recv(&mut answer).await?;

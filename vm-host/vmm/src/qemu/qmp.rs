@@ -1,8 +1,7 @@
 //! QEMU's monitor: lines of JSON, with answers in the order of their commands and events between.
 
 use std::{
-    io::{self, IoSlice},
-    mem::MaybeUninit,
+    io,
     os::{
         fd::{BorrowedFd, OwnedFd},
         unix,
@@ -10,10 +9,7 @@ use std::{
 };
 
 use futures::{SinkExt, StreamExt};
-use rustix::{
-    cmsg_space,
-    net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg},
-};
+use lamina_host_common::socket::send_with_fds;
 use serde_json::{Value, json};
 use tokio::{io::Interest, net::UnixStream};
 use tokio_util::codec::{Framed, LinesCodec};
@@ -52,17 +48,7 @@ impl Monitor {
     pub async fn give(&mut self, name: &str, fd: BorrowedFd<'_>) -> io::Result<()> {
         SinkExt::<String>::flush(&mut self.lines).await.map_err(io::Error::other)?;
         let (socket, line) = (self.lines.get_ref(), line("getfd", json!({ "fdname": name })));
-        let send = || {
-            let (fds, mut space) = ([fd], [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))]);
-            let mut control = SendAncillaryBuffer::new(&mut space);
-            control.push(SendAncillaryMessage::ScmRights(&fds));
-            Ok(sendmsg(
-                socket,
-                &[IoSlice::new(line.as_bytes())],
-                &mut control,
-                SendFlags::NOSIGNAL,
-            )?)
-        };
+        let send = || send_with_fds(socket, line.as_bytes(), &[fd]);
         socket.async_io(Interest::WRITABLE, send).await?;
         self.answer("getfd").await.map(drop)
     }
