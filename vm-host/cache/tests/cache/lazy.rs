@@ -187,6 +187,21 @@ pub async fn a_recorded_start_is_fetched_before_it_is_read() {
     assert_eq!(read(&attachment, PAGE).await.unwrap(), bytes[PAGE]);
 }
 
+pub async fn a_recorded_start_outlives_one_whose_blob_arrived_early() {
+    let (world, blob, _) = setup().await;
+    let (tenant, unread) = (Tenant::default(), world.chunks(&blob).await[0].id);
+    world.store.record_start(&tenant, image(), vec![unread]).await.unwrap();
+    let cache = world.cache_with("cache", |config| config.fill_rate = ByteSize::mib(50));
+    let attachment = attach(&cache, &blob).await;
+    attachment.arrival().await;
+    read(&attachment, PAGE).await.unwrap();
+    drop(attachment);
+    eventually(async || world.servers().is_empty()).await;
+
+    let recorded = world.store.recorded_start(&tenant, image()).await.unwrap();
+    assert!(recorded.len() > 1 && recorded.contains(&unread), "{recorded:?}");
+}
+
 pub async fn a_bad_recorded_start_costs_nothing_but_time() {
     let (world, blob, bytes) = setup().await;
     let tenant = Tenant::default();

@@ -47,6 +47,7 @@ fn main() -> ExitCode {
         a_reader_can_be_killed_during_an_outage,
         a_damaged_chunk_fails_the_reader_with_its_cause,
         a_recorded_start_is_fetched_before_it_is_read,
+        a_recorded_start_outlives_one_whose_blob_arrived_early,
         a_bad_recorded_start_costs_nothing_but_time,
     };
     let no_fuse = File::options().read(true).write(true).open("/dev/fuse").is_err();
